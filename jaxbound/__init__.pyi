@@ -1,0 +1,15 @@
+from . import autoencoder as autoencoder
+from . import bounds as bounds
+from . import datasets as datasets
+from . import entropy as entropy
+from . import files as files
+from . import floors as floors
+from . import lipschitz as lipschitz
+from . import potential as potential
+from . import studies as studies
+from ._constant import Lipschitz as Lipschitz
+from ._estimate import Estimate as Estimate
+from .floors import Floor as Floor
+from .floors import Survey as Survey
+from .floors import mse_floor as mse_floor
+from .floors import survey as survey

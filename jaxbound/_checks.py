@@ -1,0 +1,96 @@
+"""Input checks. Concrete values raise ValueError; traced values are left to become NaN."""
+
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Host input stays in NumPy until it has been centred; a jax.Array stays on its devices.
+AnyArray = np.ndarray | jax.Array
+
+
+def float_dtype() -> np.dtype:
+    """Float32, or float64 under x64."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any leaf is abstract under jit, vmap or grad."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def namespace(*values: Any) -> ModuleType:
+    """jax.numpy if any value lives on a device, and otherwise NumPy."""
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+
+
+def require(holds: Any, message: str) -> Any:
+    """Raise if a concrete condition fails anywhere.
+
+    Returns the condition, so that the caller can turn a traced failure into NaN.
+    """
+    if not is_traced(holds):
+        with jax.ensure_compile_time_eval():
+            if not namespace(holds).all(holds):
+                raise ValueError(message)
+    return holds
+
+
+def require_choice(value: Any, name: str, choices: Any) -> None:
+    """Raise unless `value` is one of the strings in `choices`."""
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_count(value: Any, name: str, least: int = 1) -> int:
+    """`value` as an int, if it is a whole number that is at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    return int(value)
+
+
+def as_real(value: Any, name: str) -> AnyArray:
+    """A real array, with its own dtype and on its own device, from anything array-like."""
+    if is_traced(value):
+        value = jnp.asarray(value)
+    elif not isinstance(value, jax.Array):
+        if np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries: drop or fill them.")
+        try:
+            value = np.asarray(value.detach() if hasattr(value, "detach") else value)
+            if value.dtype == object:  # Huge integers, or a DataFrame of mixed column types.
+                value = value.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if not (jnp.isdtype(value.dtype, ("bool", "integral", "real floating"))):
+        raise ValueError(f"{name} must hold real numbers, not {value.dtype}.")
+    return value
+
+
+def as_rows(x: Any, name: str = "x", *, least: int = 2) -> AnyArray:
+    """Data as (samples, features): trailing axes are flattened and a vector is one feature."""
+    rows = as_real(x, name)
+    if rows.ndim == 0 or len(rows) < least:
+        found = len(rows) if rows.ndim else "a single number"
+        raise ValueError(f"{name} needs at least {least} rows (one a sample), but has {found}.")
+    features = int(np.prod(rows.shape[1:]))
+    if features == 0:
+        raise ValueError(f"{name} has no columns: its shape is {rows.shape}.")
+    return rows.reshape(len(rows), features)
+
+
+def require_finite(x: AnyArray, name: str = "x") -> Any:
+    """Raise on concrete NaN or infinity; for traced data, return whether there is none."""
+    finite = namespace(x).isfinite(x).all()
+    return require(finite, f"{name} contains NaN or infinity: drop or fill those rows.")
+
+
+def refuse_bytes(x: AnyArray, name: str = "x") -> None:
+    """Raise on uint8, since an error in those units is 65,025 times what its user expects."""
+    if x.dtype == np.uint8:
+        raise ValueError(
+            f"{name} is uint8, and errors are in the data's units: pass {name} / 255, "
+            "or whatever scaling the network is trained on."
+        )
