@@ -94,3 +94,13 @@ def refuse_bytes(x: AnyArray, name: str = "x") -> None:
             f"{name} is uint8, and errors are in the data's units: pass {name} / 255, "
             "or whatever scaling the network is trained on."
         )
+
+
+def as_key(key: Any) -> jax.Array:
+    """A typed random key, or an array of them, from either of JAX's kinds of key."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return key
+    if dtype == np.uint32 and key.ndim:
+        return jax.random.wrap_key_data(key)
+    raise ValueError(f"key must be a random key, such as jax.random.key(0), not {key!r}.")
