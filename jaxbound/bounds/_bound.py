@@ -1,0 +1,62 @@
+"""The result of a bound, and the last step that all bounds share."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxbound._checks import is_traced
+
+Sweep = Float[Array, "*sweep"]
+Mask = Bool[Array, "*sweep"]
+
+# Rounding is allowed this many machine epsilons of each term that it acts on.
+_EPSILONS = 3
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class Bound:
+    """A floor on the squared error, summed over features.
+
+    Attributes:
+        value: the floor. It underflows long before its log does.
+        log_value: its natural log, which is -inf exactly when the floor is 0.
+        log_argmax: the log of the noise variance s, or of the tube width w, that gives it.
+    """
+
+    value: Any
+    log_value: Any
+    log_argmax: Any
+
+    @property
+    def argmax(self) -> jax.Array:
+        """s or w itself, which is 0 where the floor is 0."""
+        return jnp.exp(self.log_argmax)
+
+    def __repr__(self) -> str:
+        def show(leaf: Any) -> str:
+            if is_traced(leaf) or not getattr(leaf, "is_fully_addressable", False):
+                return repr(leaf)
+            return np.array2string(np.asarray(leaf), precision=5, threshold=12, separator=", ")
+
+        return f"Bound(value={show(self.value)}, log_value={show(self.log_value)})"
+
+
+def rounding(*terms: Sweep | float) -> Sweep:
+    """The most that rounding can have moved a sum of these terms, as a constant."""
+    size = lax.stop_gradient(sum(jnp.abs(term) for term in terms))
+    return _EPSILONS * jnp.finfo(size.dtype).eps * jnp.where(jnp.isfinite(size), size, 0)
+
+
+def assemble(
+    dim: Sweep, entropy: Sweep, log_share: Sweep, log_argmax: Sweep, positive: Mask
+) -> Bound:
+    """The floor d·exp(2h/d)·share, rounded down, or 0 where it is not `positive`."""
+    terms = jnp.log(dim), 2 * entropy / dim, log_share
+    log_value = jnp.where(positive, sum(terms) - rounding(*terms), -jnp.inf)
+    return Bound(jnp.exp(log_value), log_value, jnp.where(positive, log_argmax, -jnp.inf))
