@@ -12,8 +12,9 @@ import numpy as np
 from jaxbound._checks import as_real, float_dtype, is_traced, namespace, require
 from jaxbound._constant import Lipschitz, log_lipschitz
 
-# Small host sweeps are padded to one of these sizes, so that a new shape compiles nothing.
-_BUCKETS = (16, 512, 16384)
+# Host sweeps run in chunks of one of these sizes, so a new shape rarely compiles anything, and a
+# large sweep stays in the CPU's cache.
+_CHUNKS = (32, 1024, 8192, 65536)
 
 
 class Kind(NamedTuple):
@@ -62,8 +63,9 @@ def evaluate(core: Callable[..., Any], arguments: dict[Kind, Any], **options: An
         ) from None
 
     run = functools.partial(_run, core, kinds, on_device, tuple(options.items()))
-    if not any(on_device) and shape and 0 < math.prod(shape) <= _BUCKETS[-1]:
-        return _run_padded(run, values, shape)
+    size = math.prod(shape)
+    if shape and size and not any(on_device) and (size <= _CHUNKS[-1] or _on_cpu()):
+        return _run_in_chunks(run, values, shape)
     result, verdicts = run(values)
     for index, holds in verdicts.items():
         require(holds if is_traced(holds) else bool(holds), kinds[index].message)
@@ -73,9 +75,9 @@ def evaluate(core: Callable[..., Any], arguments: dict[Kind, Any], **options: An
 def _prepare(kind: Kind, value: Any) -> tuple[Any, bool]:
     """Convert and check a host value. A device value is left to `_run`, and flagged."""
     if kind is LIPSCHITZ and isinstance(value, Lipschitz):
-        value = Lipschitz(log=as_real(value.log, kind.name))
+        value = Lipschitz(log=_on_host(as_real(value.log, kind.name)))
     else:
-        value = as_real(value, kind.name)
+        value = _on_host(as_real(value, kind.name))
     if namespace(*jax.tree.leaves(value)) is jnp:
         return value, True
     with np.errstate(all="ignore"):
@@ -84,15 +86,34 @@ def _prepare(kind: Kind, value: Any) -> tuple[Any, bool]:
     return value, False
 
 
-def _run_padded(run: Callable[..., Any], values: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
+def _on_host(value: Any) -> Any:
+    """A free NumPy view of an array that is on the CPU and was not placed there on purpose."""
+    if isinstance(value, jax.Array) and not is_traced(value) and not value.committed and _on_cpu():
+        return np.asarray(value)
+    return value
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _run_in_chunks(run: Callable[..., Any], values: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
     size = math.prod(shape)
-    padded = np.empty((len(values), next(b for b in _BUCKETS if b >= size)), float_dtype())
-    padded[:, :size] = np.reshape(np.broadcast_arrays(*values), (len(values), size))
-    padded[:, size:] = padded[:, :1]
-    result, _ = run(tuple(padded))
-    if is_traced(result):
-        return jax.tree.map(lambda leaf: leaf[:size].reshape(shape), result)
-    return jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[:size].reshape(shape), result))
+    chunk = next((each for each in _CHUNKS if size <= 2 * each), _CHUNKS[-1])
+    flat = [np.broadcast_to(value, shape).reshape(size) for value in values]
+    parts = []
+    for start in range(0, size, chunk):
+        pieces = (each[start : start + chunk] for each in flat)
+        part, _ = run(tuple(x if len(x) == chunk else _padded(x, chunk) for x in pieces))
+        if is_traced(part):  # Constants inside the caller's jit.
+            return run(values)[0]
+        parts.append(part)
+    joined = jax.tree.map(lambda *leaves: np.concatenate(leaves)[:size].reshape(shape), *parts)
+    return jax.device_put(joined)
+
+
+def _padded(values: np.ndarray, size: int) -> np.ndarray:
+    return np.concatenate([values, np.full(size - len(values), values[0])])
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

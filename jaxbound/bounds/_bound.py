@@ -57,6 +57,6 @@ def assemble(
     dim: Sweep, entropy: Sweep, log_share: Sweep, log_argmax: Sweep, positive: Mask
 ) -> Bound:
     """The floor d·exp(2h/d)·share, rounded down, or 0 where it is not `positive`."""
-    terms = jnp.log(dim), 2 * entropy / dim, log_share
+    terms = jnp.log(dim), 2 * (entropy / dim), log_share
     log_value = jnp.where(positive, sum(terms) - rounding(*terms), -jnp.inf)
     return Bound(jnp.exp(log_value), log_value, jnp.where(positive, log_argmax, -jnp.inf))

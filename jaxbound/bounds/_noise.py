@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from jaxbound._checks import require_choice, require_count
-from jaxbound.bounds._arguments import DIM, ENTROPY, LATENT, LIPSCHITZ, Kind, evaluate, logarithm
+from jaxbound.bounds._arguments import DIM, LATENT, LIPSCHITZ, Kind, evaluate, logarithm
 from jaxbound.bounds._bound import Bound, Mask, Sweep, assemble, rounding
 from jaxbound.bounds._inequalities import LOG_2_PI_E
 from jaxbound.bounds._peak import Problem, asymptote, first_guess, point, pose, root
@@ -114,7 +114,7 @@ def noise(
     possible, coded = entropy > -jnp.inf, latent > 0
     entropy = jnp.where(possible, entropy, 0)
     latent = jnp.where(coded, latent, dim / 4)
-    terms = jnp.log(4 * latent / dim), -2 * LOG_2_PI_E, 4 * entropy / dim, -2 * log_k
+    terms = jnp.log(2 * latent / dim), math.log(2) - 2 * LOG_2_PI_E, 4 * (entropy / dim), -2 * log_k
     problem, headroom, positive = pose(2 * latent, dim, sum(terms) - rounding(*terms), 2.0)
 
     if method == "closed_form":

@@ -62,14 +62,17 @@ def pose(used: Sweep, dim: Sweep, level: Sweep, bend_at_dip: float) -> tuple[Pro
     bound is 0 the level is replaced by a harmless one, which keeps NaN out of derivatives.
     """
     ratio, gap = used / dim, (dim - used) / dim
-    excess = jnp.where(gap < 0, -gap, 1)
-    dip = (1 + bend_at_dip) * jnp.log1p(excess) + excess * jnp.log1p(1 / excess)
-    dip = jnp.where(gap < 0, dip, 0)
+    dip = (1 + bend_at_dip) * _softplus_at_dip(gap)
+    dip += jnp.where(gap < 0, -gap * jnp.log1p(-1 / jnp.where(gap < 0, gap, -1)), 0)
     lowest = -(float(jnp.finfo(level.dtype).max) ** 0.4)  # Its square must stay finite.
     level = jnp.minimum(level, _HIGHEST_LEVEL)
     positive = level > jnp.where(gap > 0, lowest, dip)
     level = jnp.where(positive, level, dip + 1)
     return Problem(ratio, gap, level), level - dip, positive
+
+
+def _softplus_at_dip(gap: Sweep) -> Sweep:
+    return jnp.log1p(jnp.maximum(-gap, 0))
 
 
 def asymptote(problem: Problem) -> Sweep:
@@ -86,7 +89,7 @@ def first_guess(problem: Problem, headroom: Sweep, weight: Sweep, rise: float) -
     gap = jnp.where(narrow, problem.gap, 1)
     # With exp for softplus the root is a Lambert function, which softplus is near in turn.
     lambert = gap / weight * jax.nn.softplus(asymptote(problem) + jnp.log(weight / gap))
-    beyond_dip = jnp.log(jnp.maximum(problem.ratio, 1)) + headroom / rise
+    beyond_dip = _softplus_at_dip(problem.gap) + headroom / rise
     softplus = jnp.where(narrow, lambert, beyond_dip)
     softplus = jnp.maximum(softplus, float(jnp.finfo(softplus.dtype).tiny) ** 0.4)
     guess = softplus + jnp.log(-jnp.expm1(-softplus))
