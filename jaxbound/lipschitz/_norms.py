@@ -1,0 +1,95 @@
+"""A spectral norm that never underestimates, for kernels of any scale."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Inexact
+
+from jaxbound._checks import AnyArray, float_dtype, is_traced, require
+from jaxbound._constant import Lipschitz
+
+Scalar = Float[Array, ""]
+Square = Inexact[Array, "n n"]
+
+_NOT_FINITE = "A kernel contains NaN or infinity: its training has diverged."
+
+
+def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def narrowed(kernel: AnyArray) -> tuple[AnyArray, float]:
+    """A kernel that fits the working precision, and the log of the factor taken out of it."""
+    if isinstance(kernel, jax.Array):
+        return kernel, 0.0
+    largest = float(max(abs(float(kernel.max())), abs(float(kernel.min()))))
+    require(largest < np.inf, _NOT_FINITE)
+    if largest == 0 or 1e-20 < largest < 1e20:
+        return kernel.astype(float_dtype(), copy=False), 0.0
+    return (kernel.astype(np.float64) / largest).astype(float_dtype()), float(np.log(largest))
+
+
+def normalized(kernel: jax.Array) -> tuple[jax.Array, Scalar]:
+    """A kernel with entries of order 1, and the log of its scale. A zero one becomes all ones."""
+    kernel = kernel.astype(float)
+    largest = lax.stop_gradient(abs(kernel).max())
+    scale = jnp.clip(largest, 1e-30, 1e30)  # Its reciprocal must be a normal float.
+    zero = largest == 0
+    return jnp.where(zero, 1, kernel / scale), jnp.where(zero, -jnp.inf, jnp.log(scale))
+
+
+def checked(certificate: Lipschitz) -> Lipschitz:
+    """Raise if concrete kernels gave NaN."""
+    if not is_traced(certificate):
+        require(~np.isnan(certificate.log), _NOT_FINITE)
+    return certificate
+
+
+def allowance(terms: int, dtype: Any) -> float:
+    """The relative error allowed to rounding in products and factorizations of this size."""
+    return (terms + 64) * float(jnp.finfo(dtype).eps) / 2
+
+
+def small_gram(matrix: Inexact[Array, "rows columns"]) -> Square:
+    """The smaller of AAᴴ and AᴴA, which have the same largest eigenvalue."""
+    adjoint = matrix.conj().T
+    return matmul(*((matrix, adjoint) if len(matrix) <= len(adjoint) else (adjoint, matrix)))
+
+
+def _square_repeatedly(gram: Square) -> tuple[Scalar, Square]:
+    """An upper bound on log λmax, and the projector on the leading eigenvectors, with trace 1.
+
+    λmax ≤ trace(G^m)^(1/m), which falls to it as m doubles, whereas power iteration rises to it.
+    With B = G^m/trace(G^m), λmax(B) lies between trace(B²) and 1, which tells when to stop.
+    """
+    trace = jnp.trace(gram).real
+    zero = trace == 0
+    tolerance = allowance(len(gram), trace.dtype) / 8
+
+    def square(state: tuple) -> tuple:
+        log_bound, power, weight, _ = state
+        power = matmul(power, power.conj().T)
+        shrinkage = jnp.trace(power).real
+        step = weight * jnp.log(shrinkage)
+        return log_bound + step, power / shrinkage, weight / 2, -step
+
+    trace = jnp.where(zero, 1, trace)
+    one = jnp.ones_like(trace)
+    start = jnp.log(trace), gram / trace, one / 2, jnp.where(zero, 0, one)
+    log_bound, projector, _, _ = lax.while_loop(lambda state: state[3] > tolerance, square, start)
+    return jnp.where(zero, -jnp.inf, log_bound), projector
+
+
+@jax.custom_jvp
+def log_top_eigenvalue(gram: Square) -> Scalar:
+    """log λmax of a Gram matrix, from above. Its gradient is finite for repeated eigenvalues."""
+    return _square_repeatedly(gram)[0]
+
+
+@log_top_eigenvalue.defjvp
+def _log_top_eigenvalue_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
+    log_top, projector = _square_repeatedly(*primals)
+    return log_top, (projector.conj() * tangents[0]).sum().real * jnp.exp(-log_top)
