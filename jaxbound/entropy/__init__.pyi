@@ -1,0 +1,10 @@
+from ._choice import ChosenEstimate as ChosenEstimate
+from ._choice import estimate as estimate
+from ._gaussian import gaussian as gaussian
+from ._kde import KdeEstimate as KdeEstimate
+from ._kde import kde as kde
+from ._kde import kde_logpdf as kde_logpdf
+from ._knife import knife as knife
+from ._knn import KnnEstimate as KnnEstimate
+from ._knn import knn as knn
+from ._principal import principal as principal

@@ -1,0 +1,84 @@
+"""The entropy of the Gaussian with the data's covariance."""
+
+import math
+from typing import Any
+
+import jax
+import jax.scipy.special
+import numpy as np
+import scipy.special
+
+from jaxbound._checks import AnyArray, is_traced, namespace
+from jaxbound._estimate import Estimate
+from jaxbound._whitening import COLLINEAR, Axes, Whitening, moments, total, whitening
+from jaxbound.entropy._sample import average, whitened_on_host
+from jaxbound.pairwise.layout import Layout, flat, layout_for, on_shards, tiling_for
+from jaxbound.pairwise.points import (
+    NO_COLUMNS,
+    NOT_FINITE,
+    UNRESOLVED,
+    Checks,
+    Points,
+    all_finite,
+    masked_rows,
+    nan_unless,
+    place,
+    require_all,
+    resolved,
+    units_for,
+)
+
+
+def gaussian(x: Any, *, where: Any = None, mesh: Any = None, axis_name: Any = None) -> Estimate:
+    """½ log det(2πe Cov), less the bias that the sample's log determinant has on Gaussian data.
+
+    No distribution with that covariance has more entropy. The options are those of `kde`.
+
+    >>> x = np.random.default_rng(0).normal(size=(1000, 2))
+    >>> round(float(gaussian(x).value), 1)  # The truth is log(2πe) = 2.84.
+    2.8
+    """
+    x, where, _ = masked_rows(x, where)
+    layout = layout_for(x, mesh, axis_name)
+    tiling = tiling_for(layout, *x.shape)
+    if namespace(x, where) is np:
+        return _estimate(whitened_on_host(x), x, np.ones(len(x)))
+    units = units_for(x, where)
+    points = place(x, tiling, units, where)
+    (estimate, checks), _ = _on_devices(layout, units.log_size, points, narrowed=is_traced(x))
+    require_all(checks)
+    return estimate
+
+
+@on_shards
+def _on_devices(
+    layout: Layout, log_unit: Any, points: Points, *, narrowed: bool
+) -> tuple[Any, None]:
+    (x, _, present), axes = flat(points), layout.axes
+    weights = present.astype(x.dtype)
+    shares = weights / total(weights.sum(), axes)
+    white = whitening(x, shares, axes=axes)
+    checks = Checks({NOT_FINITE: all_finite(x, axes)})
+    checks |= {NO_COLUMNS: white.mask.any(), COLLINEAR: white.full_rank}
+    if narrowed:
+        checks[UNRESOLVED] = resolved(moments(x, shares, axes))
+    estimate = _estimate(white, x, weights, axes)
+    value, valid = estimate.value + (white.mask * log_unit).sum(), nan_unless(checks)
+    return (estimate.replace(value=value * valid, stderr=estimate.stderr * valid), checks), None
+
+
+def _estimate(white: Whitening, x: AnyArray, weights: AnyArray, axes: Axes = ()) -> Estimate:
+    xp = namespace(x)
+    special = scipy.special if xp is np else jax.scipy.special
+    count, dim = total(weights.sum(), axes), white.mask.sum()
+    # Bartlett: the sample determinant is a product of chi-squares with these degrees of freedom.
+    freedom = xp.maximum(count - xp.cumsum(white.mask), 1)
+    bias = (white.mask * (special.digamma(freedom / 2) - xp.log((count - 1) / 2))).sum() / 2
+    value = dim * math.log(2 * math.pi * math.e) / 2 + white.log_volume - bias
+    # Scale the Gaussian's exact error by how the rows' radii vary, against how a Gaussian's would.
+    gaussian_variance = (white.mask * special.polygamma(1, freedom / 2)).sum() / 4
+    _, radial_error = average((white.apply(x) ** 2).sum(1) / 2, weights, axes)
+    room = xp.maximum(count - dim - 1, 1)
+    tails = radial_error**2 * count * (count + 1) / (room * dim / 2)
+    stderr = xp.sqrt(gaussian_variance * xp.where(room > 10, tails, 1))
+    return Estimate(value, stderr, dim, white.mask, method="gaussian")

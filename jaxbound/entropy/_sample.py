@@ -1,0 +1,32 @@
+"""Steps that the kernel, neighbour and Gaussian estimators share."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbound._checks import AnyArray, namespace, require
+from jaxbound._whitening import COLLINEAR, Axes, Whitening, total, whitening
+from jaxbound.pairwise.points import NO_COLUMNS, NOT_FINITE
+
+
+def average(values: AnyArray, weights: AnyArray, axes: Axes = ()) -> tuple[Any, Any]:
+    """The weighted mean over all devices' rows, and its standard error, which has no gradient."""
+    xp = namespace(values, weights)
+    shares = weights / total(weights.sum(), axes)
+    values = xp.where((weights > 0) | xp.isfinite(values), values, 0)
+    mean = total((shares * values).sum(-1).sum(), axes)
+    spread = total(((shares * (values - mean)) ** 2).sum(), axes)
+    variance = spread / (1 - total((shares**2).sum(), axes))
+    return mean, xp.sqrt(jax.lax.stop_gradient(variance) if xp is jnp else variance)
+
+
+def whitened_on_host(x: AnyArray, weights: Any = None, min_variance: Any = 0.0) -> Whitening:
+    """The float64 whitening of host rows, or the reason why there is none."""
+    require(np.isfinite(x).all(), NOT_FINITE)
+    shares = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
+    white = whitening(x, shares, min_variance)
+    require(white.mask.any(), NO_COLUMNS)
+    require(white.full_rank, COLLINEAR)
+    return white

@@ -1,0 +1,156 @@
+"""Squared distances between two tiles.
+
+|a|² + |b|² - 2a·b is fast, but errs by a rounding step of the norms. Rows whose nearest column
+is too close for that are measured again, by subtracting the original coordinates.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxbound.pairwise.layout import Layout, on_shards
+from jaxbound.pairwise.points import Points
+from jaxbound.pairwise.ring import Pair
+
+_FEW_COLUMNS = 3  # Up to here, subtracting is as fast as a matrix product.
+_REPAIRED_AT_ONCE = 32
+_HUGE = 1e30  # Norms are capped here, so that only an absent row is infinitely far away.
+
+
+class Metric(NamedTuple):
+    """Distances are between `scale * x`. Any `centre` is right, and a central one is fastest."""
+
+    centre: Any
+    scale: Any
+
+    def embed(self, points: Points) -> jax.Array:
+        centre, scale = (jnp.broadcast_to(each, points.value.shape) for each in self)
+        centred = points.value - centre
+        return (centred if points.residue is None else centred + points.residue) * scale
+
+
+class Block(NamedTuple):
+    """Points, their squared norms (infinite for absent rows), and what a reduction adds."""
+
+    points: Points
+    norm: Any
+    extra: Any = None
+
+
+@on_shards
+def _measure(layout: Layout, shared: Any, points: Points) -> tuple[None, jax.Array]:
+    metric, shrink = shared
+    norm = jnp.minimum((metric.embed(points) ** 2).sum(-1) * shrink, _HUGE)
+    return None, jnp.where(points.present, norm, jnp.inf)
+
+
+def block_of(
+    layout: Layout, metric: Metric, points: Points, extra: Any = None, shrink: Any = 1.0
+) -> Block:
+    """Add the norms. Shrinking them lowers each fast distance by a share of its rounding error."""
+    return Block(points, _measure(layout, (metric, shrink), points)[1], extra)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+    """The fast formula is trusted for a row if |row|² <= absolute + relative * distance²."""
+
+    absolute: float
+    relative: float
+
+    def doubts(self, norm: jax.Array, nearest: jax.Array) -> jax.Array:
+        trusted = (norm <= self.absolute + self.relative * nearest) & (norm < _HUGE)
+        return jnp.isfinite(norm) & ~trusted
+
+
+def is_exact(pair: Pair) -> bool:
+    """Whether `products` subtracts coordinates, and so needs no second look."""
+    return pair.shared.scale.shape[0] <= _FEW_COLUMNS
+
+
+def products(pair: Pair) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """(cross, row terms, column terms), where distance² = row term + column term - 2 cross."""
+    rows, columns = pair.rows.read(), pair.columns.read()
+    if is_exact(pair):
+        gaps = (
+            _gap(_column(rows.points, k), _column(columns.points, k)) * scale
+            for k, scale in enumerate(pair.shared.scale)
+        )
+        terms = [jnp.where(jnp.isfinite(side.norm), 0, side.norm) for side in (rows, columns)]
+        return -0.5 * sum(gap**2 for gap in gaps), terms[0], terms[1]
+    embedded = [pair.shared.embed(side.points) for side in (rows, columns)]
+    cross = jnp.einsum("ik,jk->ij", *embedded, precision="highest")
+    return cross, rows.norm, columns.norm
+
+
+def rough_distances(pair: Pair, parts: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
+    """Squared distances from `products`. A row is infinitely far from itself."""
+    cross, row_term, column_term = parts
+    distances = (row_term[:, None] + column_term[None]) - 2 * cross
+    return _without_self(pair, jnp.arange(len(cross)), distances)
+
+
+def squared_distances(pair: Pair, tolerance: Tolerance, parts: Any = None) -> jax.Array:
+    """Squared distances, measured again for the rows that `tolerance` doubts."""
+    distances = rough_distances(pair, products(pair) if parts is None else parts)
+    if is_exact(pair):
+        return distances
+
+    def repair(distances: jax.Array, picked: jax.Array) -> jax.Array:
+        return distances.at[picked].set(subtracted(pair, picked)[1], mode="drop")
+
+    doubted = tolerance.doubts(pair.rows.read().norm, distances.min(1))
+    return for_each_doubted(doubted, repair, distances)
+
+
+def take(tree: Any, picked: jax.Array) -> Any:
+    return jax.tree.map(lambda each: each.at[picked].get(mode="clip"), tree)
+
+
+def _column(points: Points, k: int) -> Points:
+    return jax.tree.map(lambda each: each[:, k], points._replace(present=None))
+
+
+def _gap(rows: Points, columns: Points) -> jax.Array:
+    """Each row minus each column. Close values subtract exactly, and then the residues count."""
+    gap = rows.value[:, None] - columns.value[None]
+    row_residue = 0 if rows.residue is None else rows.residue[:, None]
+    column_residue = 0 if columns.residue is None else columns.residue[None]
+    if rows.residue is None and columns.residue is None:
+        return gap
+    return gap + (row_residue - column_residue)
+
+
+def subtracted(pair: Pair, picked: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Scaled differences and squared distances, from the picked rows to all the columns."""
+    rows, columns = pair.rows.read(), pair.columns.read()
+    gaps = _gap(take(rows.points, picked), columns.points) * pair.shared.scale[None, None]
+    real = (picked < len(rows.norm))[:, None] & jnp.isfinite(columns.norm)[None]
+    return gaps, _without_self(pair, picked, jnp.where(real, (gaps**2).sum(-1), jnp.inf))
+
+
+def _without_self(pair: Pair, rows: jax.Array, distances: jax.Array) -> jax.Array:
+    if pair.same is False:
+        return distances
+    itself = jnp.where(pair.same, rows, -1)
+    return jnp.where(itself[:, None] == jnp.arange(distances.shape[1])[None], jnp.inf, distances)
+
+
+def for_each_doubted(
+    doubted: jax.Array, update: Callable[[Any, jax.Array], Any], state: Any
+) -> Any:
+    """Call `update` on a few doubted rows at a time, padded with an index that is out of range.
+
+    Unlike a `cond`, a loop that runs no times is free under `vmap` too.
+    """
+
+    def step(carry: Any) -> Any:
+        left, state = carry
+        picked = jnp.flatnonzero(left, size=_REPAIRED_AT_ONCE, fill_value=len(left))
+        return left.at[picked].set(False, mode="drop"), update(state, picked)
+
+    return lax.while_loop(lambda carry: carry[0].any(), step, (doubted, state))[1]

@@ -1,0 +1,171 @@
+"""Exact distances from every row to its k nearest other rows."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxbound._checks import AnyArray, require, require_count
+from jaxbound._whitening import Moments, greatest, moments, total
+from jaxbound.pairwise import distances
+from jaxbound.pairwise.distances import Metric, Tolerance, block_of
+from jaxbound.pairwise.gradients import PullSum, cotangents
+from jaxbound.pairwise.layout import Layout, flat, layout_for, on_shards, tiling_for
+from jaxbound.pairwise.points import NOT_FINITE, Points, all_finite, masked_rows, place, units_for
+from jaxbound.pairwise.ring import Pair, Side, compiled_unless_long, sweep
+from jaxbound.pairwise.selection import keep_smallest
+
+
+def _rounding(scale: jax.Array) -> float:
+    """A bound on the fast formula's error, as a share of |a|² + |b|², in any order of summation."""
+    return (len(scale) + 16) * float(jnp.finfo(scale.dtype).eps)
+
+
+def _tolerance(pair: Pair) -> Tolerance:
+    return Tolerance(0.0, min(max(128.0, 2e-3 / _rounding(pair.shared.scale)), 1e6))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Nearest:
+    k: int
+
+    def start(self, block: Any) -> jax.Array:
+        return jnp.full((*block.norm.shape, self.k), jnp.inf, block.norm.dtype)
+
+    def merge(self, state: jax.Array, other: jax.Array) -> jax.Array:
+        return keep_smallest(flat(other), flat(state), None, True)[0].reshape(state.shape)
+
+    def fold(self, pair: Pair, row_state: Any, column_state: Any) -> tuple[Any, Any]:
+        squared = distances.squared_distances(pair, _tolerance(pair))
+        return keep_smallest(squared, row_state, column_state, pair.same)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Identify:
+    """Which row lies at a given distance? `extra` is (row numbers, that squared distance)."""
+
+    def start(self, block: Any) -> Any:
+        return jnp.full_like(block.norm, jnp.inf), jnp.full_like(block.extra[0], -1)
+
+    def merge(self, state: Any, other: Any) -> Any:
+        return jax.tree.map(functools.partial(jnp.where, other[0] < state[0]), other, state)
+
+    def fold(self, pair: Pair, row_state: Any, column_state: Any) -> tuple[Any, Any]:
+        squared = distances.squared_distances(pair, _tolerance(pair))
+        rows, columns = pair.rows.read().extra, pair.columns.read().extra
+
+        def closest(state: Any, squared: jax.Array, sought: jax.Array, numbers: jax.Array) -> Any:
+            miss = abs(squared - sought[:, None])
+            return self.merge(state, (miss.min(1), numbers[miss.argmin(1)]))
+
+        return (
+            closest(row_state, squared, rows[1], columns[0]),
+            closest(column_state, squared.T, columns[1], rows[0]),
+        )
+
+
+def _strengths(squared: jax.Array, rows: Any, columns: Any) -> tuple[jax.Array, None, None]:
+    """Each side's `extra` is (row numbers, their neighbours' numbers, cotangents)."""
+    forward = jnp.where(rows[1][:, None] == columns[0][None], rows[2][:, None], 0)
+    backward = jnp.where(rows[0][:, None] == columns[1][None], columns[2][None], 0)
+    return jnp.where(jnp.isfinite(squared), -2 * (forward + backward), 0), None, None
+
+
+@on_shards
+def _number(layout: Layout, _: None, nearest: jax.Array, *, rank: int) -> tuple[None, Any]:
+    sought = nearest[..., rank - 1]
+    device = lax.axis_index(layout.axes) if layout.axes else 0
+    numbers = device * sought.size + jnp.arange(sought.size, dtype=jnp.int32)
+    return None, (numbers.reshape(sought.shape), sought)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
+def squared_neighbours(
+    layout: Layout, k: int, rank: int, metric: Metric, points: Points, used: Any
+) -> jax.Array:
+    """Tiled squared distances to the k nearest. Only that of the given rank has a gradient."""
+    return sweep(layout, _Nearest(k), metric, Side(block_of(layout, metric, points), used))
+
+
+def _forward(layout: Layout, k: int, rank: int, *operands: Any) -> tuple[jax.Array, Any]:
+    nearest = squared_neighbours(layout, k, rank, *operands)
+    return nearest, (operands, nearest)
+
+
+def _backward(layout: Layout, k: int, rank: int, saved: Any, cotangent: jax.Array) -> Any:
+    (metric, points, used), nearest = saved
+    numbers, sought = _number(layout, None, nearest, rank=rank)[1]
+    block = block_of(layout, metric, points, (numbers, sought))
+    _, neighbours = sweep(layout, _Identify(), metric, Side(block, used))
+    _, on_sought = _number(layout, None, cotangent, rank=rank)[1]
+    block = block._replace(extra=(numbers, neighbours, on_sought))
+    summed, _ = sweep(layout, PullSum(_tolerance, _strengths), metric, Side(block, used))
+    return (*cotangents(layout, metric, summed), None)
+
+
+squared_neighbours.defvjp(_forward, _backward)
+
+
+class Euclidean(NamedTuple):
+    """The data's own metric, in a unit of 2**exponent that keeps squares within range."""
+
+    metric: Metric
+    exponent: Any
+    columns: Moments
+    finite: Any
+
+
+@on_shards
+def euclidean(layout: Layout, exponents: Any, points: Points) -> tuple[Euclidean, None]:
+    """The metric of points whose columns are in units of 2**exponents."""
+    value, residue, present = flat(points)
+    finite = all_finite(value, layout.axes)
+    weights = present / jnp.maximum(total(present.sum(dtype=value.dtype), layout.axes), 1)
+    columns = lax.stop_gradient(moments(value, weights, layout.axes, residue))
+    varies = columns.high > columns.low
+    sizes = jnp.frexp(columns.high - columns.low)[1] + exponents
+    # Typical rows get a size near 2**20, which leaves room for neighbours far closer than that.
+    exponent = greatest(jnp.where(varies, sizes, -1100).max()) - 20
+    scale = jnp.where(varies, jnp.ldexp(jnp.ones_like(columns.low), exponents - exponent), 0)
+    finite &= jnp.isfinite(scale).all()
+    return Euclidean(Metric(columns.mean, scale), exponent, columns, finite), None
+
+
+@on_shards
+def _round_down(layout: Layout, metric: Metric, local: Any) -> tuple[None, jax.Array]:
+    squared, value = local
+    limits = jnp.finfo(value.dtype)
+    # What two floats cannot hold of a coordinate, and what underflow can drop from a product.
+    stored = 4 * limits.eps**2 * jnp.linalg.norm(value * metric.scale[None, None], axis=-1)
+    slack = stored[..., None] + jnp.sqrt(limits.tiny * len(metric.scale))
+    lengths = jnp.sqrt(jnp.maximum(squared, 0)) * (1 - _rounding(metric.scale) / 2)
+    return None, jnp.maximum(lengths - slack, 0)
+
+
+@compiled_unless_long
+def _lower_distances(layout: Layout, exponents: Any, points: Points, used: Any, *, k: int) -> Any:
+    frame = euclidean(layout, exponents, points)[0]
+    require(frame.finite, NOT_FINITE)
+    block = block_of(layout, frame.metric, points, shrink=1 - _rounding(frame.metric.scale))
+    squared = sweep(layout, _Nearest(k), frame.metric, Side(block, used))
+    return _round_down(layout, frame.metric, (squared, points.value))[1], frame
+
+
+def nearest_distances(
+    x: Any, k: int, *, mesh: Any = None, axis_name: Any = None
+) -> tuple[AnyArray, Any]:
+    """(lengths, exponent): each row's distances to its k nearest are lengths * 2**exponent.
+
+    They ascend, and rounding may have lowered them but never raised them.
+    """
+    x, _, _ = masked_rows(x, None, least=require_count(k, "k") + 1)
+    tiling = tiling_for(layout_for(x, mesh, axis_name), *x.shape, extra_columns=k)
+    units = units_for(x)
+    lengths, frame = _lower_distances(
+        tiling, tiling, x.shape[1], units.exponent, place(x, tiling, units), tiling.used, k=k
+    )
+    require(frame.finite, NOT_FINITE)
+    return tiling.join(lengths), frame.exponent

@@ -1,0 +1,157 @@
+"""From a user's rows to tiles of working precision, with no digit lost on the way."""
+
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbound._checks import AnyArray, as_real, as_rows, float_dtype, is_traced, namespace, require
+from jaxbound._whitening import Axes, Moments, total
+from jaxbound.pairwise.layout import Tiling
+
+_CACHED_ENTRIES = 2**15
+
+NOT_FINITE = "x contains NaN or infinity: drop or fill those rows, or mask them with where=."
+TOO_FEW_ROWS = "x needs at least {} rows that count: check where= and weights=."
+NO_COLUMNS = "No column of x varies (by more than min_variance), so it has no entropy."
+UNRESOLVED = "x varies by little more than its rounding step: subtract its mean before jit."
+
+# Messages and whether each condition holds. Unlike a dict, this keeps its order through jit.
+Checks = OrderedDict[str, Any]
+
+
+class Points(NamedTuple):
+    """Tiled rows. Their coordinates are `value + residue`, which holds float64 in two float32."""
+
+    value: Any
+    residue: Any
+    present: Any
+
+
+class Units(NamedTuple):
+    """Points are (x - origin) * 2**-exponent, which is exact and brings float64 into range."""
+
+    origin: np.ndarray
+    exponent: np.ndarray
+
+    def lengths(self, length: AnyArray) -> AnyArray:
+        """Lengths in the data's units, one a column, in the points' units."""
+        if namespace(length) is jnp:
+            return length * np.ldexp(1.0, -self.exponent)
+        with np.errstate(over="ignore"):
+            return np.ldexp(length.astype(np.float64), -self.exponent).astype(float_dtype())
+
+    @property
+    def log_size(self) -> np.ndarray:
+        return self.exponent * np.log(2.0)
+
+
+def on_host(array: Any) -> Any:
+    """A NumPy view of an array that lies on one CPU device, so that its size compiles nothing."""
+    if isinstance(array, jax.Array) and not is_traced(array):
+        device, *others = array.sharding.device_set
+        if device.platform == "cpu" and not others:
+            return np.asarray(array)
+    return array
+
+
+def per_row(values: Any, name: str, rows: int) -> AnyArray:
+    """`values`, if it has one entry a row."""
+    values = on_host(as_real(values, name))
+    if values.shape != (rows,):
+        raise ValueError(f"{name} needs one entry a row, shape ({rows},), not {values.shape}.")
+    return values
+
+
+def masked_rows(
+    x: Any, where: Any, *aligned: Any, least: int = 2
+) -> tuple[AnyArray, AnyArray | None, Any]:
+    """Rows, row mask and `aligned` arrays. On the host the mask is applied, and becomes None."""
+    x = on_host(as_rows(x, least=least))
+    if where is None:
+        return x, None, aligned
+    where = per_row(where, "where", len(x))
+    if where.dtype != bool:
+        raise ValueError(f"where must be boolean, not {where.dtype}: True keeps a row.")
+    if namespace(x, where, *aligned) is jnp:
+        return x, where, aligned
+    if where.sum() < least:
+        raise ValueError(TOO_FEW_ROWS.format(least))
+    return x[where], None, tuple(each if each is None else each[where] for each in aligned)
+
+
+def _needs_two_parts(x: AnyArray) -> bool:
+    return isinstance(x, np.ndarray) and not np.can_cast(x.dtype, float_dtype())
+
+
+def units_for(x: AnyArray, where: AnyArray | None = None) -> Units:
+    """Units in which `x` can be narrowed to the working precision."""
+    if not _needs_two_parts(x):
+        return Units(np.zeros(x.shape[1]), np.zeros(x.shape[1], np.int32))
+    if where is not None:  # The mask may be traced, but any row that it keeps must be finite.
+        x = x[np.isfinite(x).all(1)]
+    low, high = np.asarray(x.min(0), np.float64), np.asarray(x.max(0), np.float64)
+    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+        raise ValueError(NOT_FINITE)
+    # Subtraction is exact between numbers within a factor of 2, and elsewhere it is not needed.
+    origin = np.where((high / 2 <= low) | (low / 2 >= high), low, 0.0)
+    return Units(origin, np.frexp(np.maximum(abs(low - origin), abs(high - origin)))[1])
+
+
+def place(x: AnyArray, tiling: Tiling, units: Units, where: AnyArray | None = None) -> Points:
+    """Tile the rows, in the given units."""
+    dtype = float_dtype()
+    present = tiling.cut(np.ones(len(x), bool) if where is None else where, bool)
+    if not (_needs_two_parts(x) or units.origin.any() or units.exponent.any()):
+        return Points(tiling.cut(x, dtype, where), None, present)
+    value, residue = _split_on_host(x, units) if namespace(x) is np else _split_on_device(x, units)
+    value = tiling.cut(value, dtype, where)
+    return Points(value, tiling.cut(residue, dtype, where), present)
+
+
+def _split_on_host(x: AnyArray, units: Units) -> tuple[AnyArray, AnyArray]:
+    value, residue = np.empty(x.shape, np.float32), np.empty(x.shape, np.float32)
+    factor = np.ldexp(1.0, -units.exponent)
+    step = max(_CACHED_ENTRIES // x.shape[1], 1)
+    with np.errstate(over="ignore", invalid="ignore"):  # A query out of range is caught later.
+        for rows in (slice(start, start + step) for start in range(0, len(x), step)):
+            exact = x[rows] - units.origin
+            exact *= factor
+            value[rows] = exact
+            exact -= value[rows]
+            residue[rows] = exact
+    return value, residue
+
+
+def _split_on_device(x: AnyArray, units: Units) -> tuple[AnyArray, AnyArray]:
+    factor = np.ldexp(1.0, -units.exponent)[None]
+    leading = units.origin.astype(np.float32)[None]
+    value = (x - leading) * factor
+    return value, jnp.zeros_like(value) + (leading - units.origin) * factor
+
+
+def all_finite(value: jax.Array, axes: Axes) -> jax.Array:
+    """Whether no device holds NaN or infinity."""
+    return total((~jnp.isfinite(value).all()).astype(jnp.int32), axes) == 0
+
+
+def resolved(columns: Moments) -> Any:
+    """Whether each varying column spans many rounding steps.
+
+    Data that reaches us traced was narrowed by the caller's `jit`, and may be mostly rounding.
+    """
+    span = columns.high - columns.low
+    return ((span == 0) | (span > 64 * columns.rounding_step(span.dtype))).all()
+
+
+def require_all(checks: Checks) -> None:
+    """Raise the message of the first concrete check that fails."""
+    for message, holds in checks.items():
+        require(on_host(holds), message)
+
+
+def nan_unless(checks: Checks) -> jax.Array:
+    """1 if all checks hold, and else NaN. As a factor, it spoils a gradient too."""
+    return jnp.where(jnp.stack(list(checks.values())).all(), 1.0, jnp.nan)
