@@ -8,6 +8,7 @@ strided one, so it has the same norm.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,11 +22,14 @@ from jaxbound._constant import Lipschitz
 from jaxbound.lipschitz._factors import per_axis, product
 from jaxbound.lipschitz._norms import (
     Scalar,
+    Square,
     allowance,
     checked,
     log_top_eigenvalue,
+    matmul,
     narrowed,
     normalized,
+    shifted_cholesky,
     small_gram,
 )
 
@@ -36,7 +40,7 @@ _CHANNEL_AXES = {
     "keras": {False: (-1, -2), True: (-1, -2)},
     "pytorch": {False: (0, 1), True: (0, 1)},
 }
-_ENTRIES_AT_ONCE = 2**16
+_ENTRIES_AT_ONCE = 2**15
 
 
 def convolution(
@@ -160,20 +164,50 @@ def _norm(
     counts = (groups, *map(len, transforms))
     blocks = kernel.reshape(groups, coarse // groups, fine, -1)
 
-    def log_square(blocks: Float[Array, "groups coarse fine taps"], index: jax.Array) -> Scalar:
+    def gram(blocks: Float[Array, "groups coarse fine taps"], index: jax.Array) -> Square:
         group, *frequency = jnp.unravel_index(index, counts)
         waves: Complex[Array, "phases taps"] = functools.reduce(
             jnp.kron, (each[at] for each, at in zip(transforms, frequency, strict=True))
         )
-        response = jnp.einsum("cft,pt->cfp", blocks[group], waves, precision="highest")
-        return log_top_eigenvalue(small_gram(response.reshape(len(response), -1)))
+        block = blocks[group] if groups > 1 else blocks[0]
+        parts = (matmul(block, part.T) for part in (waves.real, waves.imag))
+        return small_gram(lax.complex(*parts).reshape(len(block), -1))
 
-    # Only the loudest frequency has a gradient, so only it is kept for the backward pass.
-    spectrum = lax.map(
-        functools.partial(log_square, lax.stop_gradient(blocks)),
-        jnp.arange(math.prod(counts)),
-        batch_size=max(1, _ENTRIES_AT_ONCE // blocks[0].size),
-    )
-    terms = coarse + fine * math.prod(strides) + math.prod(taps)
-    loudest = log_square(blocks, spectrum.argmax()) + 2 * allowance(terms, kernel.dtype)
-    return product([log_scale, log_size, loudest / 2])
+    slack = allowance(coarse + fine * math.prod(strides) + math.prod(taps), kernel.dtype)
+    at_once = max(1, _ENTRIES_AT_ONCE // blocks[0, :, :, 0].size)
+    fixed_gram = functools.partial(gram, lax.stop_gradient(blocks))
+    loudest = _loudest(fixed_gram, math.prod(counts), at_once, slack)
+    # Only that frequency has a gradient, so only it is kept for the backward pass.
+    return product([log_scale, log_size, log_top_eigenvalue(gram(blocks, loudest)) / 2 + slack])
+
+
+def _loudest(gram: Callable[..., Square], count: int, at_once: int, slack: float) -> jax.Array:
+    """The index of the Gram matrix whose λmax is greatest, to within a factor of 1 + slack.
+
+    Most are dismissed by a Cholesky factorization. Among those that are not, the one with the
+    greatest Frobenius norm has its eigenvalue computed and sets a new record.
+    """
+
+    def scan_batch(record: tuple, indices: jax.Array) -> tuple[tuple, None]:
+        grams = jax.vmap(gram)(indices)
+        promise = jnp.linalg.norm(grams, axis=(1, 2))
+
+        def louder(top: Scalar) -> jax.Array:
+            factors = jax.vmap(shifted_cholesky, (0, None))(grams, top * (1 + slack))
+            return jnp.isnan(factors[:, -1, -1]) & (promise > top)
+
+        def challenge(state: tuple) -> tuple:
+            (top, index), rivals = state
+            rival = jnp.where(rivals, promise, -1).argmax()
+            found = jnp.exp(log_top_eigenvalue(grams[rival]))
+            record = jnp.maximum(found, top), jnp.where(found > top, indices[rival], index)
+            return record, rivals.at[rival].set(False) & louder(record[0])
+
+        state = record, louder(record[0])
+        return lax.while_loop(lambda state: state[1].any(), challenge, state)[0], None
+
+    # In a shuffled order few records are set.
+    batches = -(-count // at_once)
+    order = np.resize(np.random.default_rng(0).permutation(count), (batches, -(-count // batches)))
+    order = jnp.asarray(order)
+    return lax.scan(scan_batch, (jnp.zeros(()), order[0, 0]), order)[0][1]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Inexact
 
 from jaxbound._checks import AnyArray, float_dtype, is_traced, require
@@ -15,6 +16,8 @@ Scalar = Float[Array, ""]
 Square = Inexact[Array, "n n"]
 
 _NOT_FINITE = "A kernel contains NaN or infinity: its training has diverged."
+_LARGEST_TO_SQUARE = 160
+_LANCZOS_STEPS = 40
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -83,13 +86,64 @@ def _square_repeatedly(gram: Square) -> tuple[Scalar, Square]:
     return jnp.where(zero, -jnp.inf, log_bound), projector
 
 
+def shifted_cholesky(gram: Square, bound: Scalar) -> Square:
+    """The Cholesky factor of bound·I − G. It is NaN unless the bound exceeds every eigenvalue."""
+    shifted = bound * jnp.eye(len(gram), dtype=gram.dtype) - gram
+    return lax.linalg.cholesky(shifted, symmetrize_input=False)
+
+
+def _lanczos(gram: Square, start: Inexact[Array, " n"]) -> tuple[Scalar, Inexact[Array, " n"]]:
+    """An estimate of λmax and of its eigenvector."""
+
+    def extend(state: tuple, _: None) -> tuple[tuple, tuple]:
+        previous, vector, beta = state
+        image = matmul(gram, vector) - beta * previous
+        alpha = (vector.conj() * image).sum().real
+        image -= alpha * vector
+        beta = jnp.linalg.norm(image)
+        return (vector, image / jnp.maximum(beta, 1e-18), beta), (vector, alpha, beta)
+
+    start /= jnp.linalg.norm(start)
+    state = jnp.zeros_like(start), start, jnp.zeros_like(start[0].real)
+    _, (basis, alpha, beta) = lax.scan(extend, state, length=_LANCZOS_STEPS)
+    upper = jnp.diag(beta[:-1], 1)
+    log_top, projector = _square_repeatedly(jnp.diag(alpha) + upper + upper.T)
+    return jnp.exp(log_top), matmul(projector[jnp.diag(projector).argmax()], basis)
+
+
+def _estimate_and_verify(gram: Square) -> tuple[Scalar, Square]:
+    """What `_square_repeatedly` gives, for one factorization in place of ten products."""
+
+    def attempt(state: tuple) -> tuple:
+        _, _, vector, slack = state
+        estimate, vector = _lanczos(gram, vector)
+        bound = estimate * (1 + slack)
+        return bound, shifted_cholesky(gram, bound), vector, 2 * slack
+
+    def unproven(state: tuple) -> jax.Array:
+        bound, factor, _, _ = state
+        return jnp.isnan(factor[-1, -1]) & (bound > 0) & (bound < jnp.inf)
+
+    one = jnp.ones_like(gram[0, 0].real)
+    vector = np.random.default_rng(0).standard_normal(len(gram)) * jnp.ones_like(gram[0])
+    start = one, jnp.full_like(gram, jnp.nan), vector, one * allowance(len(gram), one.dtype) / 4
+    bound, factor, vector, _ = lax.while_loop(unproven, attempt, start)
+    vector = cho_solve((factor, True), vector * bound)  # Inverse iteration sharpens it.
+    vector /= jnp.linalg.norm(vector)
+    return jnp.log(bound), jnp.outer(vector, vector.conj())
+
+
+def _top(gram: Square) -> tuple[Scalar, Square]:
+    return (_square_repeatedly if len(gram) <= _LARGEST_TO_SQUARE else _estimate_and_verify)(gram)
+
+
 @jax.custom_jvp
 def log_top_eigenvalue(gram: Square) -> Scalar:
     """log λmax of a Gram matrix, from above. Its gradient is finite for repeated eigenvalues."""
-    return _square_repeatedly(gram)[0]
+    return _top(gram)[0]
 
 
 @log_top_eigenvalue.defjvp
 def _log_top_eigenvalue_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
-    log_top, projector = _square_repeatedly(*primals)
+    log_top, projector = _top(*primals)
     return log_top, (projector.conj() * tangents[0]).sum().real * jnp.exp(-log_top)
