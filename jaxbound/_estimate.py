@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from flax import struct
+
+from jaxbound._checks import is_traced
 
 
 @struct.dataclass
@@ -26,3 +29,17 @@ class Estimate:
     basis: Any = None
     step: Any = None
     method: str = struct.field(pytree_node=False, default="given")
+
+    def __repr__(self) -> str:
+        """Subclasses inherit this if they are declared with `struct.dataclass(repr=False)`."""
+        if is_traced(self) or np.ndim(self.value):
+            return f"Estimate(value={self.value}, stderr={self.stderr}, method={self.method!r})"
+        what = f"{self.dim} of {np.size(self.mask)} columns"
+        if self.basis is not None:
+            what = f"a subspace of dimension {self.dim}"
+        if self.step is not None:
+            what += ", dequantized"
+        return (
+            f"Entropy {self.value:.3f} ± {self.stderr:.3f} nats ({self.method}, {what}). "
+            "The ± is sampling error, and leaves out bias."
+        )

@@ -12,6 +12,8 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from jaxbound._checks import as_key
+
 _WINDOW = 8
 _LEAST_BLOCKS = 20
 _PROBE_VALUES = 2_000_000
@@ -40,10 +42,7 @@ class Folds:
 
 def generator(key: Any) -> np.random.Generator:
     """A NumPy generator that a JAX key determines. No key means a fixed one."""
-    try:
-        seed = (0, 0) if key is None else np.asarray(jax.random.key_data(key)).ravel()
-    except TypeError:
-        raise ValueError(f"key must come from jax.random.key, not be {key!r}.") from None
+    seed = (0, 0) if key is None else np.asarray(jax.random.key_data(as_key(key))).ravel()
     return np.random.default_rng(seed)
 
 

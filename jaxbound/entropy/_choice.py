@@ -1,0 +1,191 @@
+"""The recommended estimator: a choice among density models, by their fit to held-out rows."""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from flax import struct
+
+from jaxbound._checks import is_traced
+from jaxbound._estimate import Estimate
+from jaxbound._folds import generator
+from jaxbound._loop import with_progress
+from jaxbound.entropy._gaussian import gaussian
+from jaxbound.entropy._kde import kde
+from jaxbound.entropy._knn import KnnEstimate, knn
+from jaxbound.entropy._models.trial import FLEXIBLE, SIMPLE
+from jaxbound.entropy._screening import SPIKE, screen
+from jaxbound.entropy._validation import FOLDS, Round, Surprise, Validation, average, surprises
+
+_FEW_ROWS = 1000  # Up to here, one fold is too small to choose by.
+_CHEAP_VALUES = 2_000_000  # Up to here, a simple winner is scored on every fold.
+_LEAST_PAIR_ROWS, _MOST_KDE_ROWS, _MOST_KNN_ROWS = 200, 4096, 32_768
+_CLEARLY_LOWER = 0.05  # In nats, beyond the sampling errors.
+
+Results = list[tuple[Surprise, Surprise]]
+
+
+@struct.dataclass
+class ChosenEstimate(Estimate):
+    """An `Estimate` whose `method` won a comparison.
+
+    Attributes:
+        scores: for each candidate, the mean surprise of rows that it had not seen, in nats, or for
+            "knn" its estimate.
+        intrinsic_dim: as in `knn`, or None where too few rows are independent.
+        copies: how many rows were dropped as copies of others.
+        memory: over how many steps the rows resemble each other in time; 0 if they do not.
+    """
+
+    scores: Any = None
+    intrinsic_dim: Any = None
+    copies: Any = 0
+    memory: Any = 0
+
+    def __repr__(self) -> str:
+        lines = [super().__repr__()]
+        if is_traced(self) or np.ndim(self.value):
+            return lines[0]
+        lines.append("Each candidate, on rows that it had not seen:")
+        ranked = sorted(self.scores.items(), key=lambda item: item[1])
+        lines += [f"  {name:<23}{score:12.3f}" for name, score in ranked]
+        if self.copies:
+            lines.append(f"Rows dropped as copies of others: {self.copies:,}.")
+        if self.memory:
+            lines.append(
+                f"Rows are alike over about {self.memory} steps, so folds are long blocks."
+            )
+        if self.intrinsic_dim is not None and self.intrinsic_dim < 0.6 * min(self.dim, 12):
+            lines.append(
+                f"Neighbours span only {self.intrinsic_dim:.1f} dimensions: the rows lie near a "
+                "thin set, and their entropy may be far lower."
+            )
+        return "\n".join(lines)
+
+
+def estimate(x: Any, *, step: Any = None, groups: Any = None, key: Any = None) -> ChosenEstimate:
+    """The entropy under whichever density model best predicts rows that it has not seen.
+
+    A model's surprise -log q(x) is too high on new rows and, to first order, as much too low on
+    those it was fitted to. The value is the mean of the two, or `gaussian`'s if a Gaussian wins.
+    `kde` and `knn` take over where they are clearly lower.
+
+    Args:
+        x: the data, (samples, ...). Constant columns are masked and copied rows dropped.
+        step: for data on a grid, its spacing: one number, or one a column with 0 for continuous
+            ones. The entropy is then that of x plus noise uniform on a cell.
+        groups: a label for each row. Rows with the same label stay in the same fold.
+        key: fixes the folds, the noise and the fits. No key means a fixed one.
+
+    >>> x = np.random.default_rng(0).uniform(size=(150, 2))
+    >>> result = estimate(x)
+    >>> result.method, abs(result.value) < 0.05
+    ('marginals', True)
+    """
+    rng = generator(key)
+    data = screen(rng, x, step, groups)
+    result = choose(rng, data.rows, data.groups)
+    return replace(result, mask=data.mask, step=data.step, copies=data.copies)
+
+
+def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None) -> ChosenEstimate:
+    """`estimate`, on rows that have been screened."""
+    validation = Validation.of(rng, rows, groups)
+    rounds = [validation.round(index) for index in range(FOLDS if len(rows) <= _FEW_ROWS else 1)]
+    results = _try_models(rounds)
+    scores = {name: average([held for _, held in each])[0] for name, each in results.items()}
+    if rounds[0].trial.mixture.has_spike and scores["knife"] < min(
+        scores[name] for name in SIMPLE if name in scores
+    ):
+        raise ValueError(SPIKE)
+
+    method = _winner(results, scores)
+    if method == "gaussian" and validation.independent:
+        exact = gaussian(rows[validation.used])
+        value, stderr = float(exact.value), float(exact.stderr)
+    else:
+        if method in SIMPLE and rows.size <= _CHEAP_VALUES:
+            further = [validation.round(index) for index in range(len(rounds), FOLDS)]
+            results[method] += _results(further, method)
+        value, stderr = average(*zip(*results[method], strict=True))
+
+    rivals = _all_pairs(rng, rows, groups, validation.folds.memory)
+    scores |= {rival.method: rival.value for rival in rivals}
+    lower = [rival for rival in rivals if _is_clearly_lower(rival, value, stderr)]
+    if lower:
+        best = min(lower, key=lambda rival: rival.value)
+        value, stderr, method = best.value, float(best.stderr), best.method
+    intrinsic_dim = next(
+        (float(r.intrinsic_dim) for r in rivals if isinstance(r, KnnEstimate)), None
+    )
+    dim = rows.shape[1]
+    return ChosenEstimate(
+        value,
+        stderr,
+        dim,
+        np.ones(dim, bool),
+        method=method,
+        scores=scores,
+        intrinsic_dim=intrinsic_dim,
+        memory=validation.folds.memory,
+    )
+
+
+def _try_models(rounds: list[Round]) -> dict[str, Results]:
+    """The results of the models that apply in every round."""
+    results = {}
+    for name in with_progress(SIMPLE + FLEXIBLE, "Fitting density models"):
+        if all(getattr(each.trial, name) is not None for each in rounds):
+            results[name] = _results(rounds, name)
+    return results
+
+
+def _results(rounds: list[Round], name: str) -> Results:
+    fits = ((each, getattr(each.trial, name)) for each in rounds)
+    return [surprises(each, fit) for each, fit in fits if fit is not None]
+
+
+def _winner(results: dict[str, Results], scores: dict[str, float]) -> str:
+    """The simplest model that held-out rows cannot tell from the best."""
+    best = [held for _, held in results[min(scores, key=scores.__getitem__)]]
+
+    def ties(name: str) -> bool:
+        pairs = zip(results[name], best, strict=True)
+        lag, noise = average([Surprise(a.values - b.values, b.unit) for (_, a), b in pairs])
+        # One outlier can make any lag look like noise, hence the second limit.
+        return lag <= min(noise, average(best)[1])
+
+    return next(filter(ties, results))
+
+
+def _all_pairs(
+    rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None, memory: int
+) -> list[Estimate]:
+    """The kernel and neighbour estimates, which leave out one row at a time.
+
+    They are given rows that are independent: one from each group, and well apart in time.
+    """
+    chosen = np.arange(len(rows)) if groups is None else np.unique(groups, return_index=True)[1]
+    chosen = rng.permutation(chosen[:: max(1, 2 * memory)])[:_MOST_KNN_ROWS]
+    if len(chosen) < _LEAST_PAIR_ROWS:
+        return []
+    spread = rows[chosen].std(0)
+    standard = (rows[chosen] - rows[chosen].mean(0)) / spread
+    estimates: list[Estimate] = [knn(standard)]
+    # On very uneven data the best width may lie beyond all those tried, and then there is no KDE.
+    with contextlib.suppress(ValueError):
+        estimates.insert(
+            0, kde(standard[:_MOST_KDE_ROWS], bandwidth="likelihood", leave_one_out=True)
+        )
+    return [
+        replace(each, value=float(each.value) + float(np.log(spread).sum())) for each in estimates
+    ]
+
+
+def _is_clearly_lower(rival: Estimate, value: float, stderr: float) -> bool:
+    # Neighbours that span more dimensions than there are mean that the estimate rises as
+    # neighbourhoods shrink. It is then too low, as on heavy tails.
+    if isinstance(rival, KnnEstimate) and rival.intrinsic_dim > 1.02 * rival.dim:
+        return False
+    return bool(rival.value < value - _CLEARLY_LOWER - 3 * np.hypot(stderr, float(rival.stderr)))
