@@ -189,7 +189,7 @@ def normalize(key: Any, model: Potential, variables: Any, base: Base) -> Density
     require_base(base)
     floor_key, key = jax.random.split(as_key(key))
     tilted = Tilted(model, variables, base, np.eye(base.dim))
-    energies = np.concatenate([fresh_energies(tilted, floor_key, index) for index in range(64)])
+    energies = np.concatenate([_fresh_energies(tilted, floor_key, index) for index in range(64)])
     require(np.isfinite(energies), "The potential is NaN or infinite: check its variables.")
     effective = weigh(energies)[1] * len(energies)
     require(
@@ -238,20 +238,24 @@ def weigh(energies: np.ndarray) -> tuple[float, float]:
 
 def with_log_z(key: Any, tilted: Tilted, centre: np.ndarray, scale: np.ndarray) -> Density:
     """Estimate log Z on points that nothing was trained or chosen on."""
-    draw = functools.partial(fresh_energies, jax.device_put(tilted), key)
+    draw = functools.partial(_fresh_energies, jax.device_put(tilted), key)
     batches = [draw(index) for index in range(_LEAST_POINTS // BATCH)]
     wanted = min((1 / weigh(np.concatenate(batches))[1] - 1) / _LOG_Z_ERROR**2, _MOST_POINTS)
     more = with_progress(range(len(batches), int(wanted) // BATCH), "Estimating log Z")
-    energies = np.concatenate(batches + [np.asarray(draw(index)) for index in more])
+    energies = np.concatenate(batches + [draw(index) for index in more])
     log_z, efficiency = weigh(energies)
     tilted = dataclasses.replace(tilted, log_z=log_z)
     return Density(tilted, centre, scale, len(energies), efficiency)
 
 
 @jax.jit
-def fresh_energies(tilted: Tilted, key: Any, index: Any) -> Float[Array, " n"]:
-    """V at the `index`th batch of points that the key draws from the base."""
-    return tilted.energy(tilted.base.sample(jax.random.fold_in(key, index), BATCH))
+def base_points(base: Base, key: Any, index: Any) -> Float[Array, "n d"]:
+    """The `index`th batch of points that the key draws from the base."""
+    return base.sample(jax.random.fold_in(key, index), BATCH)
+
+
+def _fresh_energies(tilted: Tilted, key: Any, index: int) -> np.ndarray:
+    return np.asarray(energies_at(tilted, base_points(tilted.base, key, index)))
 
 
 def in_batches(function: Any, tilted: Tilted, u: np.ndarray) -> np.ndarray:

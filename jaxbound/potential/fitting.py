@@ -21,8 +21,8 @@ from jaxbound.potential.density import (
     Density,
     History,
     Tilted,
+    base_points,
     energies_at,
-    fresh_energies,
     in_batches,
     require_base,
     weigh,
@@ -31,9 +31,9 @@ from jaxbound.potential.density import (
 from jaxbound.potential.dynamics import FlowState, flow_step
 from jaxbound.potential.losses import likelihood_loss
 from jaxbound.potential.mixture import fit_mixture
-from jaxbound.potential.models import Potential, TwoLayer, rkhs_norm
+from jaxbound.potential.models import Potential, RandomFeatures, TwoLayer, rkhs_norm
 
-_DEFAULT_MODEL = TwoLayer(width=256, activation="tanh", anchored=True)
+_DEFAULT_MODEL = TwoLayer(width=256, activation="tanh")
 _DATA_BATCH = 512
 _BASE_BATCH = 1024
 _CHUNK_STEPS = 10
@@ -77,7 +77,8 @@ def fit(
 ) -> Density:
     """Learn a density exp(−V) P / Z from the rows of x, of which a fifth are held out.
 
-    Each step draws new points from the base, so V has no fixed quadrature to overfit.
+    Each step draws new points from the base, so V has no fixed quadrature to overfit. With the
+    default base, columns on a grid, such as counts, are dequantized; `entropy.step` says which.
 
     Args:
         key: a random key.
@@ -95,9 +96,14 @@ def fit(
     require(max_norm is None or max_norm > 0, "max_norm must be positive.")
     if not isinstance(model, Potential):
         raise ValueError(f"model must be a potential, such as TwoLayer(width=256), not {model!r}.")
+    if model.anchored is None:
+        model = model.clone(anchored=True)
 
     u, centre, scale, whitener = _standardize(x)
-    folds = make_folds(rng, u, 5, groups=groups)
+    # The mixtures would put a spike on each level of a grid, so spread its rows over their cells.
+    spacing = np.array([_grid_step(column) if base is None else 0.0 for column in u.T])
+    levels, u = u, u + spacing * rng.uniform(-0.5, 0.5, u.shape)
+    folds = make_folds(rng, u if spacing.all() else levels, 5, groups=groups)
     train_rows, held_rows = folds.split(0)
     train, held_out = rng.permutation(u[train_rows]), u[held_rows]
     if base is None:
@@ -115,8 +121,9 @@ def fit(
             "support: widen the base, or drop them."
         )
 
-    optimizer = _default_optimizer(model.units) if optimizer is None else optimizer
-    check = functools.partial(_check, check_key, train[: 4 * BATCH], held_out[: 4 * BATCH])
+    optimizer = _default_optimizer(model) if optimizer is None else optimizer
+    points = [base_points(base, check_key, index) for index in range(_CHECK_BATCHES)]
+    check = functools.partial(_check, points, train[: 4 * BATCH], held_out[: 4 * BATCH])
     progress = _train(train_key, rng, start, train, optimizer, max_norm, max_steps, check)
     fitted = with_log_z(final_key, progress.best, centre, scale)
 
@@ -127,7 +134,7 @@ def fit(
         held_out=history.held_out + surprises[held_rows].mean(),
     )
     losses = surprises[held_rows] + in_batches(energies_at, fitted.tilted, held_out) + fitted.log_z
-    entropy = _entropy(losses, folds.unit[held_rows], fitted)
+    entropy = _entropy(losses, folds.unit[held_rows], spacing * scale, fitted)
     if refitted_base is not None:  # The held-out rows have given their score, and can now be used.
         final = dataclasses.replace(progress.best, base=refitted_base)
         fitted = with_log_z(final_key, final, centre, scale)
@@ -158,6 +165,14 @@ def _standardize(x: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray
     return (x - centre) / scale, centre, scale, scale[:, None] * white.matrix
 
 
+def _grid_step(column: np.ndarray) -> float:
+    """The spacing of a column that repeats evenly spaced values, and otherwise 0."""
+    gaps = np.diff(np.unique(column))
+    multiples = gaps / gaps.min()
+    even = np.median(multiples) < 1.5 and np.allclose(multiples, multiples.round(), 0.01)
+    return float(gaps.min()) if even and 2 * len(gaps) < len(column) else 0.0
+
+
 def _moved(base: Any, centre: np.ndarray, scale: np.ndarray) -> Base:
     require_base(base)
     if base.dim != len(centre):
@@ -169,9 +184,10 @@ def _moved(base: Any, centre: np.ndarray, scale: np.ndarray) -> Base:
 
 
 @functools.cache  # One object, so that a second fit finds its step compiled.
-def _default_optimizer(units: int) -> Any:
+def _default_optimizer(model: Potential) -> Any:
     """Adam, with V's outer weights moving at the same pace at any width."""
-    rates = {"a": _OUTER_RATE * units, "units": _INNER_RATE}
+    boost = 10 if isinstance(model, RandomFeatures) else 1  # Its outer weights do all the work.
+    rates = {"a": boost * _OUTER_RATE * model.units, "units": _INNER_RATE}
     return optax.partition(
         {name: optax.adam(rate) for name, rate in rates.items()},
         lambda params: {name: "a" if name == "a" else "units" for name in params},
@@ -219,10 +235,10 @@ def _train(
 
 
 def _check(
-    key: Any, train: np.ndarray, held_out: np.ndarray, tilted: Tilted, step: int
+    points: list, train: np.ndarray, held_out: np.ndarray, tilted: Tilted, step: int
 ) -> tuple[Tilted, _Check]:
     """Set the floor, and score the potential on base points and rows that it has not seen."""
-    on_base = np.concatenate([fresh_energies(tilted, key, i) for i in range(_CHECK_BATCHES)])
+    on_base = np.concatenate([energies_at(tilted, batch) for batch in points])
     on_train, on_held_out = (in_batches(energies_at, tilted, rows) for rows in (train, held_out))
     finite = all(np.isfinite(each).all() for each in (on_base, on_train, on_held_out))
     unbounded_log_z = weigh(on_base)[0] if finite else math.nan
@@ -246,13 +262,14 @@ def _stop_code(progress: _Progress) -> int | None:
     return 0 if latest.step > 1.5 * progress.best_check.step + _PATIENCE else None
 
 
-def _entropy(losses: np.ndarray, units: np.ndarray, fitted: Density) -> Estimate:
+def _entropy(losses: np.ndarray, units: np.ndarray, step: np.ndarray, fitted: Density) -> Estimate:
     """The mean loss. Rows of one unit depend on each other, so its error counts them as one."""
     totals = np.bincount(np.unique(units, return_inverse=True)[1], losses - losses.mean())
     variance = len(totals) * totals.var(ddof=1) / len(losses) ** 2 if len(totals) > 1 else np.inf
     dim = len(fitted.centre)
     stderr = math.sqrt(variance + fitted.log_z_error**2)
-    return Estimate(float(losses.mean()), stderr, dim, np.ones(dim, bool), method="potential")
+    mask, noise = np.ones(dim, bool), step if step.any() else None
+    return Estimate(float(losses.mean()), stderr, dim, mask, step=noise, method="potential")
 
 
 @functools.partial(jax.jit, static_argnames="optimizer")

@@ -23,12 +23,12 @@ class Potential(nn.Module):
         activation: "relu", "tanh", "softplus" or "silu".
         anchored: whether each unit starts out bending at one of the rows given to `init`, with a
             slope that suits whitened data. Otherwise (w, b) is uniform on ‖w‖₁ + |b| = 1, as the
-            theory assumes.
+            theory assumes. None means the latter, except in `fit`.
     """
 
     width: int = 500
     activation: str = "relu"
-    anchored: bool = False
+    anchored: bool | None = None
 
     def __post_init__(self) -> None:
         require_count(self.width, "width")

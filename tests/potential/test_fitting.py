@@ -114,6 +114,13 @@ def test_repeated_rows_do_not_flatter_the_entropy():
     assert abs(entropy.value + true_log_prob(UNSEEN).mean()) < 3 * entropy.stderr
 
 
+def test_counts_are_spread_over_their_cells():
+    fitted = potential.fit(KEY, 3 * np.random.default_rng(0).integers(5, size=(2000, 2)))
+    np.testing.assert_allclose(fitted.entropy.step, [3, 3])
+    assert fitted.entropy.value == pytest.approx(2 * np.log(15), abs=0.15)
+    assert log_prob(fitted, [[6, 6], [4.5, 7.5]]) == pytest.approx(-2 * np.log(15), abs=0.3)
+
+
 def test_the_potential_alone_learns_two_modes_on_a_box():
     rng = np.random.default_rng(0)
     x = np.append(rng.normal(rng.choice([102, 106], 2000), 0.4), [100, 110])
@@ -127,7 +134,7 @@ def test_the_potential_alone_learns_two_modes_on_a_box():
 
 def test_it_stops_before_log_z_fails():
     x = np.random.default_rng(0).normal(0, 1, 500)
-    model = potential.RandomFeatures(width=16, activation="tanh", anchored=True)
+    model = potential.RandomFeatures(width=16, activation="tanh")
     fitted = potential.fit(KEY, x, base=potential.uniform_base(-2000, 2000), model=model)
     assert "log Z" in fitted.reason and fitted.history.efficiency[-1] < 1 / 256
     assert fitted.effective_samples > 10_000 and fitted.log_z_error < 0.006
