@@ -130,7 +130,7 @@ def _run(
         for kind, value, pending in zip(kinds, values, on_device, strict=True)
     ]
     verdicts = {i: kinds[i].holds(arrays[i]).all() for i in range(len(kinds)) if on_device[i]}
-    arrays = jnp.broadcast_arrays(*arrays)
+    arrays = list(jnp.broadcast_arrays(*arrays))
     valid = functools.reduce(
         jnp.logical_and, (kind.holds(array) for kind, array in zip(kinds, arrays, strict=True))
     )

@@ -15,7 +15,7 @@ Sweep = Float[Array, "*sweep"]
 Mask = Bool[Array, "*sweep"]
 
 # Rounding is allowed this many machine epsilons of each term that it acts on.
-_EPSILONS = 3
+_EPSILONS = 2
 
 
 @jax.tree_util.register_dataclass
@@ -49,7 +49,7 @@ class Bound:
 
 def rounding(*terms: Sweep | float) -> Sweep:
     """The most that rounding can have moved a sum of these terms, as a constant."""
-    size = lax.stop_gradient(sum(jnp.abs(term) for term in terms))
+    size: Any = lax.stop_gradient(sum(jnp.abs(term) for term in terms))
     return _EPSILONS * jnp.finfo(size.dtype).eps * jnp.where(jnp.isfinite(size), size, 0)
 
 

@@ -114,7 +114,12 @@ def noise(
     possible, coded = entropy > -jnp.inf, latent > 0
     entropy = jnp.where(possible, entropy, 0)
     latent = jnp.where(coded, latent, dim / 4)
-    terms = jnp.log(2 * latent / dim), math.log(2) - 2 * LOG_2_PI_E, 4 * (entropy / dim), -2 * log_k
+    terms: tuple = (
+        jnp.log(2 * latent / dim),
+        math.log(2) - 2 * LOG_2_PI_E,
+        4 * (entropy / dim),
+        -2 * log_k,
+    )
     problem, headroom, positive = pose(2 * latent, dim, sum(terms) - rounding(*terms), 2.0)
 
     if method == "closed_form":
@@ -184,7 +189,7 @@ def _best_on_grid(problem: Problem, centre: Sweep, points: int) -> tuple[Sweep, 
         return best, None
 
     grid = np.linspace(*_GRID_SPAN, points, dtype=centre.dtype)
-    blocks = np.resize(grid, (-(-points // _GRID_BLOCK), _GRID_BLOCK))
+    blocks = jnp.asarray(np.resize(grid, (-(-points // _GRID_BLOCK), _GRID_BLOCK)))
     start = jnp.full_like(fixed_tilt, -jnp.inf), jnp.zeros_like(fixed_tilt)
     (_, offset), _ = lax.scan(keep_best, start, blocks)
     return centre + offset, _factor(problem, centre, offset, tilt)

@@ -208,6 +208,6 @@ def _loudest(gram: Callable[..., Square], count: int, at_once: int, slack: float
 
     # In a shuffled order few records are set.
     batches = -(-count // at_once)
-    order = np.resize(np.random.default_rng(0).permutation(count), (batches, -(-count // batches)))
-    order = jnp.asarray(order)
+    shuffled = np.random.default_rng(0).permutation(count)
+    order = jnp.asarray(np.resize(shuffled, (batches, -(-count // batches))))
     return lax.scan(scan_batch, (jnp.zeros(()), order[0, 0]), order)[0][1]

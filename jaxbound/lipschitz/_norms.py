@@ -125,7 +125,7 @@ def _estimate_and_verify(gram: Square) -> tuple[Scalar, Square]:
         return jnp.isnan(factor[-1, -1]) & (bound > 0) & (bound < jnp.inf)
 
     one = jnp.ones_like(gram[0, 0].real)
-    vector = np.random.default_rng(0).standard_normal(len(gram)) * jnp.ones_like(gram[0])
+    vector = jnp.ones_like(gram[0]) * np.random.default_rng(0).standard_normal(len(gram))
     start = one, jnp.full_like(gram, jnp.nan), vector, one * allowance(len(gram), one.dtype) / 4
     bound, factor, vector, _ = lax.while_loop(unproven, attempt, start)
     vector = cho_solve((factor, True), vector * bound)  # Inverse iteration sharpens it.
