@@ -30,6 +30,11 @@ class Moments(NamedTuple):
     high: Any
     count: Any  # Kish's effective number of rows.
 
+    @property
+    def finite(self) -> Any:
+        """Whether the rows were finite. One that is not spoils the mean, even with no weight."""
+        return namespace(self.mean).isfinite(self.mean).all()
+
     def mask(self, min_variance: Any = 0.0) -> Any:
         """The columns that vary, and whose variance exceeds `min_variance`."""
         return (self.high > self.low) & (self.std > min_variance**0.5)
@@ -93,10 +98,12 @@ def moments(
     """Weighted moments of `x + residue`, which survive large offsets and extreme units."""
     xp = namespace(x, weights)
     x = x.astype(xp.promote_types(x.dtype, xp.float32), copy=False)
-    counted = (weights > 0)[:, None]
-    only = {} if xp is np and counted.all() else {"where": counted}
-    high = greatest(x.max(0, initial=-np.inf, **only), axes)
-    low = -greatest(-x.min(0, initial=np.inf, **only), axes)
+    if xp is np:
+        counted = x if weights.all() else x[weights > 0]
+        high, low = counted.max(0), counted.min(0)
+    else:
+        ignored = jnp.where(weights > 0, 0, jnp.inf)[:, None]  # Adding fuses; selecting would not.
+        high, low = greatest((x - ignored).max(0), axes), -greatest(-(x + ignored).min(0), axes)
     span = xp.where(high > low, high - low, 1)
 
     def average(values: AnyArray) -> AnyArray:

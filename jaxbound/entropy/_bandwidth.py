@@ -19,7 +19,6 @@ from jaxbound.pairwise.points import (
     UNRESOLVED,
     Checks,
     Points,
-    all_finite,
     require_all,
     resolved,
 )
@@ -91,10 +90,10 @@ def fit_kernel(
 @on_shards
 def _fit(layout: Layout, settings: Settings, local: Any, *, recipe: Recipe) -> tuple[Kernel, Any]:
     (points, weights, queries), axes = local, layout.axes
-    checks = Checks({NOT_FINITE: all_finite(points.value, axes)})
+    checks = Checks()
     weights = points.present.astype(points.value.dtype) if weights is None else weights
-    checks[BAD_WEIGHTS] = all_finite(jnp.where(weights < 0, jnp.nan, weights), axes)
-    heaviest = greatest(weights.max(), axes)
+    heaviest = greatest(jnp.where(weights >= 0, weights, jnp.inf).max(), axes)
+    checks[BAD_WEIGHTS] = jnp.isfinite(heaviest)
     least = 1 if recipe.every_column else 2
     checks[TOO_FEW_ROWS.format(least)] = total((weights > 0).sum(), axes) >= least
     weights = weights / heaviest
@@ -103,7 +102,7 @@ def _fit(layout: Layout, settings: Settings, local: Any, *, recipe: Recipe) -> t
     value, residue, _ = flat(points)
     columns = moments(value, shares, axes, residue)
     mask = columns.mask(settings.min_variance) | recipe.every_column
-    checks[NO_COLUMNS] = mask.any()
+    checks |= {NOT_FINITE: columns.finite, NO_COLUMNS: mask.any()}
     if recipe.rule is None:
         factor, std = jnp.ones(()), settings.bandwidth
         usable = (std > 0) & jnp.isfinite(std) & jnp.isfinite(1 / std)
@@ -147,12 +146,14 @@ def _most_likely(layout: Layout, kernel: Kernel, local: Any) -> tuple[Kernel, No
     misfit = total(weighted.sum((0, 2)), layout.axes) / total(weights.sum(), layout.axes)
     rungs, dim = jnp.asarray(np.log(_LADDER), misfit.dtype), kernel.mask.sum()
     best = jnp.argmin(misfit + dim * rungs)
-    # Between rungs, the log of the misfit is close to a parabola in the log of the width.
-    near = jnp.clip(best, 1, len(rungs) - 2) + jnp.arange(-1, 2)
-    (a, b, c), (u, v, w) = rungs[near], jnp.log(misfit[near])
-    slope = (v - u) / (b - a)
-    bend = ((w - v) / (c - b) - slope) / (c - a)
-    fine = jnp.linspace(a, c, 513)
-    loss = jnp.exp(u + (fine - a) * (slope + bend * (fine - b))) + dim * fine
+    # Between rungs, the log of the misfit is smooth in the log of the width: fit five of them.
+    best_inside = jnp.clip(best, 1, len(rungs) - 2)
+    fine = jnp.linspace(rungs[best_inside - 1], rungs[best_inside + 1], 513)
+    near = jnp.clip(best, 2, len(rungs) - 3) + jnp.arange(-2, 3)
+    itself = np.eye(5, dtype=bool)
+    gaps = jnp.where(itself, 1, rungs[near][:, None] - rungs[near][None])
+    factors = (fine[:, None, None] - rungs[near][None, None]) / gaps[None]
+    lagrange = jnp.where(itself[None], 1, factors).prod(2)
+    loss = jnp.exp((lagrange * jnp.log(misfit[near])[None]).sum(1)) + dim * fine
     kernel = kernel._replace(checks=kernel.checks | {_NO_BEST_WIDTH: best < len(rungs) - 1})
     return kernel.widened(jnp.exp(fine[jnp.argmin(loss)])), None

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 import scipy.special
@@ -16,10 +17,10 @@ from jaxbound.pairwise.layout import Layout, flat, layout_for, on_shards, tiling
 from jaxbound.pairwise.points import (
     NO_COLUMNS,
     NOT_FINITE,
+    TOO_FEW_ROWS,
     UNRESOLVED,
     Checks,
     Points,
-    all_finite,
     masked_rows,
     nan_unless,
     place,
@@ -58,7 +59,8 @@ def _on_devices(
     weights = present.astype(x.dtype)
     shares = weights / total(weights.sum(), axes)
     white = whitening(x, shares, axes=axes)
-    checks = Checks({NOT_FINITE: all_finite(x, axes)})
+    checks = Checks({TOO_FEW_ROWS.format(2): total(weights.sum(), axes) >= 2})
+    checks[NOT_FINITE] = jnp.isfinite(white.mean).all()
     checks |= {NO_COLUMNS: white.mask.any(), COLLINEAR: white.full_rank}
     if narrowed:
         checks[UNRESOLVED] = resolved(moments(x, shares, axes))

@@ -46,7 +46,7 @@ from jaxbound.pairwise.points import (
 from jaxbound.pairwise.ring import compiled_unless_long
 
 
-@struct.dataclass
+@struct.dataclass(repr=False)
 class KdeEstimate(Estimate):
     """An `Estimate` from a kernel density.
 

@@ -36,7 +36,7 @@ _REPEATED = (
 )
 
 
-@struct.dataclass
+@struct.dataclass(repr=False)
 class KnnEstimate(Estimate):
     """An `Estimate` from neighbour distances.
 

@@ -32,6 +32,10 @@ class Metric(NamedTuple):
         centred = points.value - centre
         return (centred if points.residue is None else centred + points.residue) * scale
 
+    def hold(self, rows: "Block") -> jax.Array:
+        """What a sweep works out once for a tile of rows, and not again for each tile of columns."""
+        return self.embed(rows.points)
+
 
 class Block(NamedTuple):
     """Points, their squared norms (infinite for absent rows), and what a reduction adds."""
@@ -73,30 +77,33 @@ def is_exact(pair: Pair) -> bool:
 
 
 def products(pair: Pair) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """(cross, row terms, column terms), where distance² = row term + column term - 2 cross."""
+    """(cross, row terms, column terms), where distance² = row term + column term - 2 cross.
+
+    A row is infinitely far from itself.
+    """
     rows, columns = pair.rows.read(), pair.columns.read()
+    terms = [rows.norm, columns.norm]
     if is_exact(pair):
         gaps = (
             _gap(_column(rows.points, k), _column(columns.points, k)) * scale
             for k, scale in enumerate(pair.shared.scale)
         )
-        terms = [jnp.where(jnp.isfinite(side.norm), 0, side.norm) for side in (rows, columns)]
-        return -0.5 * sum(gap**2 for gap in gaps), terms[0], terms[1]
-    embedded = [pair.shared.embed(side.points) for side in (rows, columns)]
-    cross = jnp.einsum("ik,jk->ij", *embedded, precision="highest")
-    return cross, rows.norm, columns.norm
+        cross = -0.5 * sum(gap**2 for gap in gaps)
+        terms = [jnp.where(jnp.isfinite(term), 0, term) for term in terms]
+    else:
+        embedded = pair.shared.embed(columns.points)
+        cross = jnp.einsum("ik,jk->ij", pair.held, embedded, precision="highest")
+    return _mark_self(pair, jnp.arange(len(cross)), cross, -jnp.inf), terms[0], terms[1]
 
 
-def rough_distances(pair: Pair, parts: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
-    """Squared distances from `products`. A row is infinitely far from itself."""
-    cross, row_term, column_term = parts
-    distances = (row_term[:, None] + column_term[None]) - 2 * cross
-    return _without_self(pair, jnp.arange(len(cross)), distances)
+def rough_distances(cross: jax.Array, row_term: jax.Array, column_term: jax.Array) -> jax.Array:
+    """Squared distances from `products`."""
+    return (row_term[:, None] + column_term[None]) - 2 * cross
 
 
 def squared_distances(pair: Pair, tolerance: Tolerance, parts: Any = None) -> jax.Array:
     """Squared distances, measured again for the rows that `tolerance` doubts."""
-    distances = rough_distances(pair, products(pair) if parts is None else parts)
+    distances = rough_distances(*(products(pair) if parts is None else parts))
     if is_exact(pair):
         return distances
 
@@ -130,14 +137,15 @@ def subtracted(pair: Pair, picked: jax.Array) -> tuple[jax.Array, jax.Array]:
     rows, columns = pair.rows.read(), pair.columns.read()
     gaps = _gap(take(rows.points, picked), columns.points) * pair.shared.scale[None, None]
     real = (picked < len(rows.norm))[:, None] & jnp.isfinite(columns.norm)[None]
-    return gaps, _without_self(pair, picked, jnp.where(real, (gaps**2).sum(-1), jnp.inf))
+    return gaps, _mark_self(pair, picked, jnp.where(real, (gaps**2).sum(-1), jnp.inf), jnp.inf)
 
 
-def _without_self(pair: Pair, rows: jax.Array, distances: jax.Array) -> jax.Array:
+def _mark_self(pair: Pair, rows: jax.Array, tile: jax.Array, mark: float) -> jax.Array:
+    """Overwrite the entries where a row meets itself. In place, this costs next to nothing."""
     if pair.same is False:
-        return distances
-    itself = jnp.where(pair.same, rows, -1)
-    return jnp.where(itself[:, None] == jnp.arange(distances.shape[1])[None], jnp.inf, distances)
+        return tile
+    itself = jnp.where(pair.same, rows, tile.shape[1])
+    return tile.at[jnp.arange(len(rows)), itself].set(mark, mode="drop")
 
 
 def for_each_doubted(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxbound._whitening import total
 from jaxbound.pairwise.distances import (
@@ -61,16 +62,19 @@ class PullSum:
 def _pull(pair: Pair, tolerance: Tolerance, weigh: Any) -> Any:
     """One pair of tiles' share of the gradient, for the rows and for the columns."""
     rows, columns = pair.rows.read(), pair.columns.read()
-    rough = rough_distances(pair, products(pair))
-    doubted = tolerance.doubts(rows.norm, rough.min(1))
-    trusted = jnp.where(doubted[:, None], jnp.inf, rough)
+    cross, row_term, column_term = products(pair)
+    nearest = row_term - 2 * (cross - column_term[None] / 2).max(1)
+    doubted = tolerance.doubts(rows.norm, nearest)
+    trusted = rough_distances(cross, jnp.where(doubted, jnp.inf, row_term), column_term)
     strength, row_sums, column_sums = weigh(trusted, rows.extra, columns.extra)
 
-    a, b = (pair.shared.embed(side.points) for side in (rows, columns))
+    a, b = pair.held, pair.shared.embed(columns.points)
     # A column of ones gets the strengths' sums out of the same products.
     a1, b1 = (jnp.pad(each, ((0, 0), (0, 1)), constant_values=1) for each in (a, b))
     on_a = jnp.einsum("ij,jk->ik", strength, b1, precision="highest")
-    on_b = jnp.einsum("ki,ij->kj", a1.T, strength, precision="highest").T
+    # The barriers stop XLA from transposing the whole tile instead of these thin matrices.
+    on_b = jnp.matmul(lax.optimization_barrier(a1.T), strength, precision="highest")
+    on_b = lax.optimization_barrier(on_b).T
     on_a, on_b = on_a[:, :-1] - on_a[:, -1:] * a, on_b[:, :-1] - on_b[:, -1:] * b
     on_scale = (on_a * a).sum(0) + (on_b * b).sum(0)
 

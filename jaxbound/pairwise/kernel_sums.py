@@ -73,7 +73,7 @@ class _KernelSum:
         tolerance = _tolerance(pair)
 
         # First hope that the old shifts still serve, which saves finding the maxima.
-        hopeful, failed = list(old), jnp.asarray(pair.same)
+        hopeful, failed = list(old), jnp.asarray(False)
         for side, other in ((0, 1), (1, 0))[: 1 + (column_state is not None)]:
             shift, total = old[side]
             gain = jnp.expand_dims(sides[other].extra - terms[other] / 2, side)

@@ -15,9 +15,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxbound._checks import AnyArray, float_dtype, is_traced
+from jaxbound._whitening import total
 
 _CPU_TILE, _ACCELERATOR_TILE = 1024, 4096
 _SMALL_BUCKETS = (32, 128, 512, 2048, 8192, 32768)
@@ -141,6 +143,22 @@ class Tiling:
             return np.asarray(tiled).reshape(-1, *tiled.shape[2:])[: self.rows]
         return _join_on_device(self, tiled)
 
+    def to_host(self, tiled: jax.Array) -> np.ndarray:
+        """Undo `cut`, and bring all the rows to every host."""
+        if not tiled.is_fully_addressable:
+            return self.take(tiled, np.arange(self.rows))
+        shares = np.asarray(tiled).reshape(self.layout.devices, -1, *tiled.shape[2:])
+        return shares[:, : self.share].reshape(-1, *tiled.shape[2:])[: self.rows]
+
+    def take(self, tiled: Any, rows: np.ndarray) -> np.ndarray:
+        """Bring these rows to every host, no more than a device's share of them at a time."""
+        batch = min(self.share, len(rows))
+        places = np.stack(
+            np.divmod(np.resize(rows, (-(-len(rows) // batch), batch)), self.share), 1
+        )
+        taken = [np.asarray(_take_shard(self.layout, each, tiled)[0]) for each in places]
+        return np.concatenate(taken)[: len(rows)]
+
 
 def tiling_for(layout: Layout, rows: int, columns: int, *, extra_columns: int = 0) -> Tiling:
     """Pad to a bucket size, and refuse a job whose working arrays cannot fit on a device."""
@@ -150,7 +168,7 @@ def tiling_for(layout: Layout, rows: int, columns: int, *, extra_columns: int = 
     free = [size for size in _SMALL_BUCKETS if share <= size <= _FREE_PADDING // columns]
     capacity = free[0] if free else -(-share // grain) * grain
     if layout.on_cpu:
-        tile = min(capacity, _CPU_TILE // 2 if capacity <= 8192 else _CPU_TILE)
+        tile = min(capacity, _CPU_TILE // 2 if capacity <= 4096 else _CPU_TILE)
     else:
         tile = min(capacity, _ACCELERATOR_TILE)
     tiling = Tiling(layout, rows, -(-capacity // tile), tile)
@@ -219,6 +237,14 @@ def _join_on_device(tiling: Tiling, tiled: jax.Array) -> jax.Array:
 @on_shards
 def _join_shard(layout: Layout, _: None, tiled: Any, *, share: int) -> tuple[None, Any]:
     return None, flat(tiled)[:share]
+
+
+@on_shards
+def _take_shard(layout: Layout, places: Any, tiled: Any) -> tuple[Any, None]:
+    device, row = places
+    here = device == (lax.axis_index(layout.axes) if layout.axes else 0)
+    rows = jnp.where(jnp.expand_dims(here, range(1, tiled.ndim - 1)), flat(tiled)[row], 0)
+    return total(rows, layout.axes), None
 
 
 def flat(tiled: Any) -> Any:

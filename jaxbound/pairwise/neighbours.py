@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxbound._checks import AnyArray, require, require_count
+from jaxbound._checks import float_dtype, require
 from jaxbound._whitening import Moments, greatest, moments, total
 from jaxbound.pairwise import distances
 from jaxbound.pairwise.distances import Metric, Tolerance, block_of
 from jaxbound.pairwise.gradients import PullSum, cotangents
-from jaxbound.pairwise.layout import Layout, flat, layout_for, on_shards, tiling_for
-from jaxbound.pairwise.points import NOT_FINITE, Points, all_finite, masked_rows, place, units_for
+from jaxbound.pairwise.layout import Layout, Tiling, flat, on_shards
+from jaxbound.pairwise.points import NOT_FINITE, Points, place, units_for
 from jaxbound.pairwise.ring import Pair, Side, compiled_unless_long, sweep
 from jaxbound.pairwise.selection import keep_smallest
 
@@ -31,6 +32,7 @@ def _tolerance(pair: Pair) -> Tolerance:
 @dataclasses.dataclass(frozen=True)
 class _Nearest:
     k: int
+    lifted: bool = False  # Then `extra` is added to each distance², for both of its ends.
 
     def start(self, block: Any) -> jax.Array:
         return jnp.full((*block.norm.shape, self.k), jnp.inf, block.norm.dtype)
@@ -40,6 +42,8 @@ class _Nearest:
 
     def fold(self, pair: Pair, row_state: Any, column_state: Any) -> tuple[Any, Any]:
         squared = distances.squared_distances(pair, _tolerance(pair))
+        if self.lifted:
+            squared += pair.rows.read().extra[:, None] + pair.columns.read().extra[None]
         return keep_smallest(squared, row_state, column_state, pair.same)
 
 
@@ -122,7 +126,6 @@ class Euclidean(NamedTuple):
 def euclidean(layout: Layout, exponents: Any, points: Points) -> tuple[Euclidean, None]:
     """The metric of points whose columns are in units of 2**exponents."""
     value, residue, present = flat(points)
-    finite = all_finite(value, layout.axes)
     weights = present / jnp.maximum(total(present.sum(dtype=value.dtype), layout.axes), 1)
     columns = lax.stop_gradient(moments(value, weights, layout.axes, residue))
     varies = columns.high > columns.low
@@ -130,7 +133,7 @@ def euclidean(layout: Layout, exponents: Any, points: Points) -> tuple[Euclidean
     # Typical rows get a size near 2**20, which leaves room for neighbours far closer than that.
     exponent = greatest(jnp.where(varies, sizes, -1100).max()) - 20
     scale = jnp.where(varies, jnp.ldexp(jnp.ones_like(columns.low), exponents - exponent), 0)
-    finite &= jnp.isfinite(scale).all()
+    finite = columns.finite & jnp.isfinite(scale).all()
     return Euclidean(Metric(columns.mean, scale), exponent, columns, finite), None
 
 
@@ -146,26 +149,37 @@ def _round_down(layout: Layout, metric: Metric, local: Any) -> tuple[None, jax.A
 
 
 @compiled_unless_long
-def _lower_distances(layout: Layout, exponents: Any, points: Points, used: Any, *, k: int) -> Any:
+def _lower_distances(
+    layout: Layout, exponents: Any, points: Points, used: Any, lift: Any, *, k: int
+) -> Any:
     frame = euclidean(layout, exponents, points)[0]
     require(frame.finite, NOT_FINITE)
-    block = block_of(layout, frame.metric, points, shrink=1 - _rounding(frame.metric.scale))
-    squared = sweep(layout, _Nearest(k), frame.metric, Side(block, used))
+    block = block_of(layout, frame.metric, points, lift, 1 - _rounding(frame.metric.scale))
+    squared = sweep(layout, _Nearest(k, lifted=True), frame.metric, Side(block, used))
     return _round_down(layout, frame.metric, (squared, points.value))[1], frame
 
 
-def nearest_distances(
-    x: Any, k: int, *, mesh: Any = None, axis_name: Any = None
-) -> tuple[AnyArray, Any]:
-    """(lengths, exponent): each row's distances to its k nearest are lengths * 2**exponent.
+class Neighbours:
+    """Host rows, tiled once for any number of searches."""
 
-    They ascend, and rounding may have lowered them but never raised them.
-    """
-    x, _, _ = masked_rows(x, None, least=require_count(k, "k") + 1)
-    tiling = tiling_for(layout_for(x, mesh, axis_name), *x.shape, extra_columns=k)
-    units = units_for(x)
-    lengths, frame = _lower_distances(
-        tiling, tiling, x.shape[1], units.exponent, place(x, tiling, units), tiling.used, k=k
-    )
-    require(frame.finite, NOT_FINITE)
-    return tiling.join(lengths), frame.exponent
+    def __init__(self, x: np.ndarray, tiling: Tiling) -> None:
+        self.tiling = dataclasses.replace(tiling, rows=len(x))
+        self.units = units_for(x)
+        self.points = place(x, self.tiling, self.units)
+
+    def search(self, k: int, lift: Any = 0.0) -> tuple[np.ndarray, int]:
+        """(lengths, exponent): each row's distances to its k nearest are lengths * 2**exponent.
+
+        They ascend, and are infinite once the rows run out. Rounding may have lowered them, but
+        has never raised them. `lift`, at least 0 and in the unit of lengths², moves each row off
+        in a direction of its own, which adds lift_i + lift_j to a pair's squared distance.
+        """
+        tiling = self.tiling
+        lengths, frame = _lower_distances(
+            *(tiling, tiling, len(self.units.exponent), self.units.exponent, self.points),
+            tiling.used,
+            tiling.cut(np.broadcast_to(lift, tiling.rows), float_dtype()),
+            k=k,
+        )
+        require(frame.finite, NOT_FINITE)
+        return tiling.to_host(lengths), int(frame.exponent)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbound._checks import AnyArray, as_real, as_rows, float_dtype, is_traced, namespace, require
-from jaxbound._whitening import Axes, Moments, total
+from jaxbound._whitening import Moments
 from jaxbound.pairwise.layout import Tiling
 
 _CACHED_ENTRIES = 2**15
@@ -65,6 +65,14 @@ def per_row(values: Any, name: str, rows: int) -> AnyArray:
     return values
 
 
+def row_mask(where: Any, rows: int) -> AnyArray:
+    """`where`, if it has one boolean a row."""
+    where = per_row(where, "where", rows)
+    if where.dtype != bool:
+        raise ValueError(f"where must be boolean, not {where.dtype}: True keeps a row.")
+    return where
+
+
 def masked_rows(
     x: Any, where: Any, *aligned: Any, least: int = 2
 ) -> tuple[AnyArray, AnyArray | None, Any]:
@@ -72,9 +80,7 @@ def masked_rows(
     x = on_host(as_rows(x, least=least))
     if where is None:
         return x, None, aligned
-    where = per_row(where, "where", len(x))
-    if where.dtype != bool:
-        raise ValueError(f"where must be boolean, not {where.dtype}: True keeps a row.")
+    where = row_mask(where, len(x))
     if namespace(x, where, *aligned) is jnp:
         return x, where, aligned
     if where.sum() < least:
@@ -130,11 +136,6 @@ def _split_on_device(x: AnyArray, units: Units) -> tuple[AnyArray, AnyArray]:
     leading = units.origin.astype(np.float32)[None]
     value = (x - leading) * factor
     return value, jnp.zeros_like(value) + (leading - units.origin) * factor
-
-
-def all_finite(value: jax.Array, axes: Axes) -> jax.Array:
-    """Whether no device holds NaN or infinity."""
-    return total((~jnp.isfinite(value).all()).astype(jnp.int32), axes) == 0
 
 
 def resolved(columns: Moments) -> Any:

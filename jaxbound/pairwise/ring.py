@@ -51,6 +51,7 @@ class Pair(NamedTuple):
     rows: Tile
     columns: Tile
     same: Any
+    held: Any  # `shared.hold` of the rows.
 
 
 @runtime_checkable
@@ -167,9 +168,10 @@ def _fold_own(layout: Layout, counts: Any, local: Any, *, reduction: Reduction) 
     def fold_round(round_: jax.Array, state: Any) -> Any:
         # Last tile first: so every tile meets itself before it meets any other.
         row = used - 1 - round_
+        held = shared.hold(Tile(block, row).read())
 
         def fold_tile(column: jax.Array, state: Any) -> Any:
-            pair = Pair(shared, Tile(block, row), Tile(block, column), row == column)
+            pair = Pair(shared, Tile(block, row), Tile(block, column), row == column, held)
             states = reduction.fold(pair, Tile(state, row).read(), Tile(state, column).read())
             return Tile(Tile(state, column).write(states[1]), row).write(states[0])
 
@@ -190,7 +192,7 @@ def _fold_ring(
         if layout.devices > 1:
             visitor = lax.cond(row == 0, functools.partial(_pass, layout, 1), lambda v: v, visitor)
         guest, guest_state = visitor
-        start = jnp.zeros_like(row)
+        start, held = jnp.zeros_like(row), shared.hold(Tile(block, row).read())
         if symmetric and layout.devices % 2 == 0:
             # Opposite devices hold the same two blocks at the last step, and take a triangle each.
             half = layout.devices // 2
@@ -199,7 +201,7 @@ def _fold_ring(
 
         def fold_tile(column: jax.Array, states: Any) -> Any:
             row_state, guest_tile = states[0], Tile(states[1], column)
-            pair = Pair(shared, Tile(block, row), Tile(guest, column), False)
+            pair = Pair(shared, Tile(block, row), Tile(guest, column), False, held)
             row_state, column_state = reduction.fold(pair, row_state, guest_tile.read())
             return row_state, guest_tile.write(column_state)
 

@@ -1,0 +1,29 @@
+"""PCA's held-out error at each latent size: an error that can be reached."""
+
+import numpy as np
+
+_MOST_COMPONENTS = 2048
+_MOST_ROWS = 12288
+
+
+def pca_errors(x: np.ndarray) -> np.ndarray:
+    """The error with 0, 1, 2, ... components, on a fifth of these shuffled rows."""
+    columns = x.shape[1]
+    x = x[: _MOST_ROWS if columns <= _MOST_COMPONENTS else _MOST_COMPONENTS * 5 // 4]
+    held = max(len(x) // 5, 1)
+    centred = x - x[held:].mean(0, dtype=np.float64)
+    unit = max(centred.max(), -centred.min()) or 1.0
+    centred /= unit
+    test, train = centred[:held], centred[held:]
+    if len(train) >= columns:
+        scores = test @ np.linalg.eigh(train.T @ train)[1]
+    else:
+        variances, mixtures = np.linalg.eigh(train @ train.T)
+        real = variances > 1e-12 * variances[-1]
+        scores = (test @ train.T) @ (mixtures[:, real] / np.sqrt(variances[real]))
+    explained = np.r_[0, np.square(scores).sum(0)[::-1].cumsum()]
+    errors = np.maximum(np.vdot(test, test) - explained, 0) / held
+    errors = np.pad(errors, (0, min(columns, _MOST_COMPONENTS) + 1 - len(errors)), "edge")
+    errors[columns:] = 0
+    with np.errstate(over="ignore"):
+        return errors * unit * unit
