@@ -94,7 +94,7 @@ class SigmoidAutoencoder(nn.Module):
         """The reconstruction of x, in x's shape."""
         return self.decode(self.encode(x)).reshape(np.shape(x))
 
-    def losses(self, x: Float[Array, "rows dim"]) -> dict[str, Float[Array, " rows"]]:
+    def losses(self, x: Float[Array, "*rows dim"]) -> dict[str, Float[Array, "*rows"]]:
         """Each row's squared error, summed over features. Training minimizes the mean."""
         return {"mse": _squared_error(self(x), x)}
 
@@ -131,8 +131,8 @@ class SupervisedAutoencoder(SigmoidAutoencoder):
         return super().__call__(x)
 
     def losses(  # type: ignore[override]
-        self, x: Float[Array, "rows dim"], y: Array
-    ) -> dict[str, Float[Array, " rows"]]:
+        self, x: Float[Array, "*rows dim"], y: Array
+    ) -> dict[str, Float[Array, "*rows"]]:
         """Each row's reconstruction error and the head's loss on it."""
         code = self.encode(x)
         loss = (
@@ -147,8 +147,8 @@ class SupervisedAutoencoder(SigmoidAutoencoder):
 
 
 def _squared_error(
-    found: Float[Array, "rows columns"], wanted: Float[Array, "rows columns"]
-) -> Float[Array, " rows"]:
+    found: Float[Array, "*rows columns"], wanted: Float[Array, "*rows columns"]
+) -> Float[Array, "*rows"]:
     return jnp.square(found - wanted).sum(axis=-1)
 
 

@@ -123,7 +123,7 @@ def _measure(
 
     def losses(examples: Examples) -> dict[str, Array]:
         def of_row(example: Examples) -> Any:
-            return model.apply(params, *(part[None] for part in example), method="losses")
+            return model.apply(params, *example, method="losses")
 
         return jax.lax.map(of_row, examples, batch_size=_ROWS_SCORED_AT_ONCE)
 

@@ -24,7 +24,7 @@ _PAPER_OPTIMIZER = optax.adam(5e-3)
 # Between records lie at least this many steps, to pay for the certificate, and this many epochs,
 # to pay for a pass over the training rows.
 _STEPS_PER_RECORD = 200
-_EPOCHS_PER_RECORD = 5
+_EPOCHS_PER_RECORD = 10
 
 
 def train(
