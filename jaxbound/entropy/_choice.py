@@ -21,6 +21,7 @@ from jaxbound.entropy._validation import FOLDS, Round, Surprise, Validation, ave
 _FEW_ROWS = 1000  # Up to here, one fold is too small to choose by.
 _CHEAP_VALUES = 2_000_000  # Up to here, a simple winner is scored on every fold.
 _LEAST_PAIR_ROWS, _MOST_KDE_ROWS, _MOST_KNN_ROWS = 200, 4096, 32_768
+_NEAR_COPIES = 0.85  # An intrinsic dimension.
 _CLEARLY_LOWER = 0.05  # In nats, beyond the sampling errors.
 
 Results = list[tuple[Surprise, Surprise]]
@@ -56,11 +57,12 @@ class ChosenEstimate(Estimate):
             lines.append(
                 f"Rows are alike over about {self.memory} steps, so folds are long blocks."
             )
-        if self.intrinsic_dim is not None and self.intrinsic_dim < 0.6 * min(self.dim, 12):
-            lines.append(
-                f"Neighbours span only {self.intrinsic_dim:.1f} dimensions: the rows lie near a "
-                "thin set, and their entropy may be far lower."
-            )
+        # In high dimension neighbours always seem to span too few, hence the cap.
+        if self.intrinsic_dim is not None and self.intrinsic_dim < min(0.8 * self.dim, 7):
+            meaning = "the rows lie near a thin set, and their entropy may be far lower"
+            if self.intrinsic_dim < _NEAR_COPIES:
+                meaning = "rows have near copies, which groups= should keep together"
+            lines.append(f"Neighbours span only {self.intrinsic_dim:.1f} dimensions: {meaning}.")
         return "\n".join(lines)
 
 
@@ -99,6 +101,8 @@ def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None
         scores[name] for name in SIMPLE if name in scores
     ):
         raise ValueError(SPIKE)
+    if rounds[0].trial.mixture.components == 1:
+        del results["knife"]  # It is then the Gaussian, whose bias is known exactly.
 
     method = _winner(results, scores)
     if method == "gaussian" and validation.independent:
@@ -110,15 +114,13 @@ def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None
             results[method] += _results(further, method)
         value, stderr = average(*zip(*results[method], strict=True))
 
-    rivals = _all_pairs(rng, rows, groups, validation.folds.memory)
-    scores |= {rival.method: rival.value for rival in rivals}
-    lower = [rival for rival in rivals if _is_clearly_lower(rival, value, stderr)]
-    if lower:
-        best = min(lower, key=lambda rival: rival.value)
-        value, stderr, method = best.value, float(best.stderr), best.method
-    intrinsic_dim = next(
-        (float(r.intrinsic_dim) for r in rivals if isinstance(r, KnnEstimate)), None
-    )
+    intrinsic_dim = None
+    if rivals := _all_pairs(rng, rows, groups, validation.folds.memory):
+        scores |= {rival.method: rival.value for rival in rivals}
+        intrinsic_dim = float(rivals[0].intrinsic_dim)
+        for rival in _credible(*rivals):
+            if rival.value < value - _CLEARLY_LOWER - 3 * np.hypot(stderr, float(rival.stderr)):
+                value, stderr, method = rival.value, float(rival.stderr), rival.method
     dim = rows.shape[1]
     return ChosenEstimate(
         value,
@@ -148,21 +150,21 @@ def _results(rounds: list[Round], name: str) -> Results:
 
 def _winner(results: dict[str, Results], scores: dict[str, float]) -> str:
     """The simplest model that held-out rows cannot tell from the best."""
-    best = [held for _, held in results[min(scores, key=scores.__getitem__)]]
+    best = [held for _, held in results[min(results, key=scores.__getitem__)]]
 
     def ties(name: str) -> bool:
         pairs = zip(results[name], best, strict=True)
         lag, noise = average([Surprise(a.values - b.values, b.unit) for (_, a), b in pairs])
         # One outlier can make any lag look like noise, hence the second limit.
-        return lag <= min(noise, average(best)[1])
+        return lag <= min(2 * noise, average(best)[1])
 
     return next(filter(ties, results))
 
 
 def _all_pairs(
     rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None, memory: int
-) -> list[Estimate]:
-    """The kernel and neighbour estimates, which leave out one row at a time.
+) -> list[Any]:
+    """The neighbour and kernel estimates, which leave out one row at a time.
 
     They are given rows that are independent: one from each group, and well apart in time.
     """
@@ -175,17 +177,19 @@ def _all_pairs(
     estimates: list[Estimate] = [knn(standard)]
     # On very uneven data the best width may lie beyond all those tried, and then there is no KDE.
     with contextlib.suppress(ValueError):
-        estimates.insert(
-            0, kde(standard[:_MOST_KDE_ROWS], bandwidth="likelihood", leave_one_out=True)
-        )
+        estimates.append(kde(standard[:_MOST_KDE_ROWS], bandwidth="likelihood", leave_one_out=True))
     return [
         replace(each, value=float(each.value) + float(np.log(spread).sum())) for each in estimates
     ]
 
 
-def _is_clearly_lower(rival: Estimate, value: float, stderr: float) -> bool:
-    # Neighbours that span more dimensions than there are mean that the estimate rises as
-    # neighbourhoods shrink. It is then too low, as on heavy tails.
-    if isinstance(rival, KnnEstimate) and rival.intrinsic_dim > 1.02 * rival.dim:
-        return False
-    return bool(rival.value < value - _CLEARLY_LOWER - 3 * np.hypot(stderr, float(rival.stderr)))
+def _credible(neighbours: KnnEstimate, *kernels: Estimate) -> list[Estimate]:
+    """Those of the all-pairs estimates that show no sign of being too low.
+
+    Neighbours that span more dimensions than there are mean that the estimate rises as
+    neighbourhoods shrink, as it does on heavy tails. Those that span less than a line are near
+    copies. A narrow kernel profits from a single near copy, so the third neighbour must agree.
+    """
+    if not _NEAR_COPIES < neighbours.intrinsic_dim < 1.02 * neighbours.dim:
+        return []
+    return [neighbours, *(each for each in kernels if each.value > neighbours.value - 0.5)]

@@ -143,7 +143,7 @@ def _check_columns(ordered: np.ndarray, widths: np.ndarray, names: np.ndarray) -
         raise ValueError(
             f"{faults[0]}{others}, {_NO_DENSITY}. {_DEQUANTIZE}, or drop such columns."
         )
-    # A step finer than the grid leaves a comb, which the models would smooth into too high a figure.
+    # A step finer than the grid leaves a comb, which models would smooth into too high a figure.
     # A column with few values may just skip some. A well-filled one, or all of them, may not.
     for ratio, filled, name, spacing in spacings:
         if ratio > 1.5 and (filled or (min(spacings)[0] > 1.5 and len(spacings) == len(ordered))):

@@ -28,6 +28,7 @@ class Mixture(NamedTuple):
 
     log_density: np.ndarray
     island: np.ndarray  # Components that overlap form one island.
+    components: int
     has_spike: bool
 
 
@@ -47,7 +48,9 @@ def fit(rng: np.random.Generator, x: Table, part: Parts, components: int | None 
     overlap = seen @ seen.T / (seen.sum(1, keepdims=True) + 1e-9)
     islands = sparse.csgraph.connected_components(overlap > 0.003, directed=False)[1]
     has_spike = any(component.flat for component in model)
-    return Mixture(log_density - np.log(spread).sum(), islands[shares.argmax(0)], has_spike)
+    return Mixture(
+        log_density - np.log(spread).sum(), islands[shares.argmax(0)], len(model), has_spike
+    )
 
 
 def _steps(rows: np.ndarray, components: int, share: float) -> int:
