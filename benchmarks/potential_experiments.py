@@ -52,9 +52,9 @@ def make_problem(dim, seed, repeats, rows=SIZES[-1], points=1024):
     return Problem(variables, target, train, test, data.reshape(repeats, rows, dim))
 
 
-def for_each_size(data, sizes=SIZES):
+def for_each_size(data):
     """(sizes × repeats, rows, d): each repeat's first n rows, tiled so that all runs are alike."""
-    return np.concatenate([np.tile(data[:, :n], (1, data.shape[1] // n, 1)) for n in sizes])
+    return np.concatenate([np.tile(data[:, :n], (1, data.shape[1] // n, 1)) for n in SIZES])
 
 
 @functools.partial(jax.jit, static_argnames=("steps", "records"))
@@ -162,7 +162,7 @@ def memorization(steps=1_000_000, learning_rate=0.03, points=1024):
     }
 
 
-def regression(dim=1, repeats=20, step_size=4.0, horizon=32_000, sizes=SIZES):
+def regression(dim=1, repeats=20, step_size=4.0, horizon=32_000):
     """The least-squares flow's least test error and greatest norm, as (sizes, repeats)."""
     problem = make_problem(dim, 0, repeats)
 
@@ -170,11 +170,14 @@ def regression(dim=1, repeats=20, step_size=4.0, horizon=32_000, sizes=SIZES):
         loss = potential.squared_loss(MODEL, problem.variables, x, MODEL.apply(problem.target, x))
         return potential.flow(loss, steps=round(horizon / step_size), step_size=step_size)
 
-    flows = [jax.jit(jax.vmap(run))(problem.data[:, :n]) for n in sizes]
+    flows = jax.jit(jax.vmap(run))(for_each_size(problem.data))
     target = np.asarray(energies(problem, problem.target["params"]["a"]))
-    misses = np.array([energies(problem, each.params["a"]) for each in flows]) - target
+    misses = np.asarray(energies(problem, flows.params["a"])) - target
     errors = np.average(misses**2, -1, np.exp(-target))  # Over the data's distribution.
-    return {"error": errors.min(-1), "norm": np.array([each.norm for each in flows]).max(-1)}
+    return {
+        "error": errors.min(-1).reshape(-1, repeats),
+        "norm": np.asarray(flows.norm).max(-1).reshape(-1, repeats),
+    }
 
 
 def empirical_distance(dims=DIMS, repeats=100):

@@ -9,7 +9,7 @@ from benchmarks.potential_fit import ring
 from benchmarks.timing import clock, matrix_rate, print_table, race
 from jaxbound import potential
 
-STEPS, STEP_SIZE = 1000, 0.5
+STEPS, STEP_SIZE = 2000, 16.0
 WIDTH = experiments.MODEL.width
 
 
@@ -53,7 +53,9 @@ def time_flows():
     )
     ours, *peers = timings.values()
     for peer in peers:
-        np.testing.assert_allclose(ours.result.final["a"], peer.result, atol=0.01)
+        np.testing.assert_allclose(
+            ours.result.final["a"], peer.result, atol=1e-3 * abs(peer.result).max()
+        )
     work, rate = 4 * features.numel() * len(runs) * STEPS, matrix_rate()
     rows = [
         (

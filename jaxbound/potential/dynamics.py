@@ -12,7 +12,7 @@ from flax import struct
 from jaxbound._checks import as_real, float_dtype, is_traced, require, require_count
 from jaxbound._loop import run_chunks
 from jaxbound.potential.losses import Loss
-from jaxbound.potential.models import rkhs_norm
+from jaxbound.potential.models import Potential, rkhs_norm
 
 _CHUNK_STEPS = 256
 
@@ -64,16 +64,7 @@ def flow_step(loss: Loss, optimizer: Any, state: FlowState, max_norm: Any = None
     With `optax.sgd(η)` and random features this advances da_j/dt = E_Q[σ_j] − E_data[σ_j] by η,
     at any width. `max_norm` then projects onto ‖a‖ ≤ R.
     """
-
-    def scaled(params: Any) -> Any:
-        return loss.model.units * loss(params)
-
-    value, grad = jax.value_and_grad(scaled)(state.params)
-    updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
-        grad, state.optimizer_state, state.params, value=value, grad=grad, value_fn=scaled
-    )
-    params = optax.apply_updates(state.params, updates)
-    return FlowState(_project(loss, params, max_norm), optimizer_state)
+    return _step(loss, optimizer, state, max_norm)[0]
 
 
 def flow(
@@ -101,23 +92,37 @@ def flow(
     recorded = _log_spaced(require_count(steps, "steps"), require_count(records, "records", 2))
     step_size, max_norm = _positive(step_size, "step_size"), _positive(max_norm, "max_norm")
 
-    # Each step writes to the record that comes next; -1 pads the last chunk.
-    slots = np.searchsorted(recorded, np.arange(1, steps + 1)).astype(np.int32)
+    # Each step writes where it began to the record that comes next, so one more is taken than kept.
+    slots = np.searchsorted(recorded, np.arange(steps + 1)).astype(np.int32)
     if is_traced(loss, step_size, max_norm):
         chunks = slots[None]
     else:
-        chunks = np.pad(slots, (0, -steps % _CHUNK_STEPS), constant_values=-1)
+        chunks = np.pad(slots, (0, -len(slots) % _CHUNK_STEPS), constant_values=-1)
         chunks = chunks.reshape(-1, _CHUNK_STEPS)
-    _, params = run_chunks(
+    _, history = run_chunks(
         functools.partial(_advance, loss, optimizer, step_size, max_norm),
-        _begin(loss, optimizer, step_size, max_norm, len(recorded)),
+        _begin(loss, optimizer, step_size, max_norm, len(recorded) + 1),
         list(chunks),
         "Following the flow",
     )
-    trajectory, stable = _summarize(loss, params, recorded, step_size)
+    trajectory, stable = _summarize(loss.model, history, recorded, step_size)
     remedy = "step_size" if optimizer is None else "the optimizer's learning rate"
     require(stable, f"The flow diverged, since its loss rose or overflowed: lower {remedy}.")
     return trajectory
+
+
+def _step(loss: Loss, optimizer: Any, state: FlowState, max_norm: Any) -> tuple[FlowState, Any]:
+    """The next state, and the loss at this one."""
+
+    def scaled(params: Any) -> Any:
+        return loss.model.units * loss(params)
+
+    value, grad = jax.value_and_grad(scaled)(state.params)
+    updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
+        grad, state.optimizer_state, state.params, value=value, grad=grad, value_fn=scaled
+    )
+    params = optax.apply_updates(state.params, updates)
+    return FlowState(_project(loss, params, max_norm), optimizer_state), value / loss.model.units
 
 
 def _positive(value: Any, name: str) -> Any:
@@ -149,6 +154,7 @@ def _project(loss: Loss, params: Any, max_norm: Any) -> Any:
 def _begin(loss: Loss, optimizer: Any, step_size: Any, max_norm: Any, records: int) -> Any:
     params = _project(loss, loss.start, max_norm)
     history = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (records, *leaf.shape)), params)
+    history = history, jnp.zeros(records)
     return FlowState(params, (optimizer or optax.sgd(step_size)).init(params)), history
 
 
@@ -156,20 +162,26 @@ def _begin(loss: Loss, optimizer: Any, step_size: Any, max_norm: Any, records: i
 def _advance(
     loss: Loss, optimizer: Any, step_size: Any, max_norm: Any, carry: Any, slots: Any
 ) -> Any:
-    def step(state: FlowState) -> FlowState:
-        return flow_step(loss, optimizer or optax.sgd(step_size), state, max_norm)
+    def step(state: FlowState) -> tuple[FlowState, Any]:
+        return _step(loss, optimizer or optax.sgd(step_size), state, max_norm)
 
     def step_and_record(carry: Any, slot: Any) -> Any:
-        state = jax.lax.cond(slot >= 0, step, lambda state: state, carry[0])
-        history = jax.tree.map(lambda past, now: past.at[slot].set(now), carry[1], state.params)
-        return (state, history), None
+        state, history = carry
+        # A slot of -1 pads the last chunk, and writes to a spare record at the end.
+        after, value = jax.lax.cond(slot >= 0, step, lambda same: (same, jnp.zeros(())), state)
+        history = jax.tree.map(
+            lambda past, now: jax.lax.dynamic_update_index_in_dim(past, now, slot, 0),
+            history,
+            (state.params, value),
+        )
+        return (after, history), None
 
     return jax.lax.scan(step_and_record, carry, slots)[0]
 
 
-@jax.jit
-def _summarize(loss: Loss, params: Any, step: Any, step_size: Any) -> tuple[Trajectory, Any]:
-    values = jax.lax.map(loss, params)
+@functools.partial(jax.jit, static_argnames="model")
+def _summarize(model: Potential, history: Any, step: Any, step_size: Any) -> tuple[Trajectory, Any]:
+    params, values = jax.tree.map(lambda leaf: leaf[:-1], history)
     # These gradients are bounded, so too long a step oscillates and never overflows. Plain descent
     # should not climb at all, while an optimizer with momentum may overshoot on its way.
     rounding = 1e-4 * (1 + jnp.abs(values[0]))
@@ -180,6 +192,6 @@ def _summarize(loss: Loss, params: Any, step: Any, step_size: Any) -> tuple[Traj
         stable = climb <= 0.1 * (values[0] - values.min()) + rounding
     stable &= jnp.isfinite(values).all()
     params, values = jax.tree.map(lambda leaf: jnp.where(stable, leaf, jnp.nan), (params, values))
-    norms = jax.vmap(functools.partial(rkhs_norm, loss.model))(params)
+    norms = jax.vmap(functools.partial(rkhs_norm, model))(params)
     time = None if step_size is None else step * step_size
     return Trajectory(step, time, params, values, norms), stable

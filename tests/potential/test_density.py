@@ -1,6 +1,6 @@
 """Bases, `normalize`, `log_prob`, `sample` and saving, on potentials whose density is known."""
 
-import subprocess
+import runpy
 import sys
 
 import jax
@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 from jaxbound import potential
+from jaxbound.potential import sampling
 
 KEY = jax.random.key(0)
 
@@ -92,14 +93,10 @@ def test_mcmc_gives_modes_their_weights(narrow_wells):
 
 def test_only_mcmc_needs_blackjax(wells, narrow_wells, monkeypatch):
     monkeypatch.setitem(sys.modules, "blackjax", None)
+    runpy.run_path(sampling.__file__)
     assert potential.sample(KEY, wells, 10).shape == (10, 2)
     with pytest.raises(ImportError, match=r'pip install "\.\[mcmc\]"'):
         potential.sample(KEY, narrow_wells, 10)
-
-
-def test_importing_leaves_blackjax_alone():
-    script = "import sys; from jaxbound.potential import *; sys.exit('blackjax' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_shapes_of_queries(wells):

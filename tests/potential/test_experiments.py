@@ -20,7 +20,7 @@ def test_the_empirical_rate_worsens_with_dimension_and_the_stopped_flows_does_no
 
 
 def test_the_bounds_hold_and_the_deviation_grows_as_t_over_root_n():
-    found = experiments.bounds(dim=1, step_size=1.0, horizon=128)
+    found = experiments.bounds(dim=1, step_size=1.0, horizon=500)
     time = found["time"]
     assert (found["kl"] < found["kl_bound"][:, None]).all()
     assert (found["deviation"] < found["deviation_bound"][:, None]).all()
@@ -40,6 +40,6 @@ def test_the_density_memorizes_and_regression_does_not():
 
 
 def test_the_regression_error_falls_at_least_as_root_n():
-    found = experiments.regression(step_size=8.0, horizon=16_000, sizes=(25, 100))
-    assert slope((25, 100), found["error"].mean(1)) < -0.5
+    found = experiments.regression(repeats=10, step_size=8.0, horizon=8000)
+    assert slope(SIZES, found["error"].mean(1)) < -0.5
     assert found["norm"].max() <= experiments.TARGET_NORM

@@ -12,6 +12,7 @@ KEY = jax.random.key(0)
 MEANS, WIDTHS, WEIGHTS = np.array([[-5.0, 0], [5, 3]]), np.array([0.1, 1.0]), np.array([0.25, 0.75])
 GRID = np.mgrid[-12:12:481j, -10:14:481j].reshape(2, -1).T
 CELL = 0.05**2
+SMALL = potential.RandomFeatures(width=32, activation="tanh")
 
 
 def two_modes(seed, rows=2000):
@@ -92,7 +93,7 @@ def test_saving_and_loading(fitted, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("draw", "rows"), [(cases.spirals, 2000), (cases.lattice, 500)])
+@pytest.mark.parametrize(("draw", "rows"), [(cases.spirals, 1000), (cases.lattice, 500)])
 def test_it_keeps_up_with_a_kde(draw, rows):
     x, test = np.split(draw(np.random.default_rng(0), rows + 1000), [rows])
     assert log_prob(potential.fit(KEY, x), test).mean() > cases.kde_log_likelihood(x, test) - 0.05
@@ -124,7 +125,9 @@ def test_counts_are_spread_over_their_cells():
 def test_the_potential_alone_learns_two_modes_on_a_box():
     rng = np.random.default_rng(0)
     x = np.append(rng.normal(rng.choice([102, 106], 2000), 0.4), [100, 110])
-    fitted = potential.fit(KEY, x, base=potential.uniform_base(100, 110), max_steps=400)
+    fitted = potential.fit(
+        KEY, x, base=potential.uniform_base(100, 110), model=SMALL, max_steps=1000
+    )
     grid = np.linspace(100, 110, 2001)
     truth = np.logaddexp(stats.norm.logpdf(grid, 102, 0.4), stats.norm.logpdf(grid, 106, 0.4))
     assert potential.kl_divergence(truth, log_prob(fitted, grid)) < 0.03
@@ -134,8 +137,7 @@ def test_the_potential_alone_learns_two_modes_on_a_box():
 
 def test_it_stops_before_log_z_fails():
     x = np.random.default_rng(0).normal(0, 1, 500)
-    model = potential.RandomFeatures(width=16, activation="tanh")
-    fitted = potential.fit(KEY, x, base=potential.uniform_base(-2000, 2000), model=model)
+    fitted = potential.fit(KEY, x, base=potential.uniform_base(-2000, 2000), model=SMALL)
     assert "log Z" in fitted.reason and fitted.history.efficiency[-1] < 1 / 256
     assert fitted.effective_samples > 10_000 and fitted.log_z_error < 0.006
     grid = np.linspace(-2000, 2000, 80_001)
