@@ -125,9 +125,7 @@ def test_counts_are_spread_over_their_cells():
 def test_the_potential_alone_learns_two_modes_on_a_box():
     rng = np.random.default_rng(0)
     x = np.append(rng.normal(rng.choice([102, 106], 2000), 0.4), [100, 110])
-    fitted = potential.fit(
-        KEY, x, base=potential.uniform_base(100, 110), model=SMALL, max_steps=1000
-    )
+    fitted = potential.fit(KEY, x, base=potential.uniform_base(100, 110), max_steps=400)
     grid = np.linspace(100, 110, 2001)
     truth = np.logaddexp(stats.norm.logpdf(grid, 102, 0.4), stats.norm.logpdf(grid, 106, 0.4))
     assert potential.kl_divergence(truth, log_prob(fitted, grid)) < 0.03
