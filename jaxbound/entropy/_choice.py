@@ -19,10 +19,10 @@ from jaxbound.entropy._screening import SPIKE, screen
 from jaxbound.entropy._validation import FOLDS, Round, Surprise, Validation, average, surprises
 
 _FEW_ROWS = 1000  # Up to here, one fold is too small to choose by.
-_CHEAP_VALUES = 2_000_000  # Up to here, a simple winner is scored on every fold.
+_CHEAP_VALUES = 2_000_000  # Up to here, simple contenders are scored on every fold.
 _LEAST_PAIR_ROWS, _MOST_KDE_ROWS, _MOST_KNN_ROWS = 200, 4096, 32_768
 _NEAR_COPIES = 0.85  # An intrinsic dimension.
-_CLEARLY_LOWER = 0.05  # In nats, beyond the sampling errors.
+_LOWER_BY = 0.04  # Nats a column. On Student-t data, k-NN falls short by up to about this much.
 
 Results = list[tuple[Surprise, Surprise]]
 
@@ -96,7 +96,7 @@ def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None
     validation = Validation.of(rng, rows, groups)
     rounds = [validation.round(index) for index in range(FOLDS if len(rows) <= _FEW_ROWS else 1)]
     results = _try_models(rounds)
-    scores = {name: average([held for _, held in each])[0] for name, each in results.items()}
+    scores = {name: _held_out(each) for name, each in results.items()}
     if rounds[0].trial.mixture.has_spike and scores["knife"] < min(
         scores[name] for name in SIMPLE if name in scores
     ):
@@ -104,24 +104,30 @@ def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None
     if rounds[0].trial.mixture.components == 1:
         del results["knife"]  # It is then the Gaussian, whose bias is known exactly.
 
-    method = _winner(results, scores)
+    contenders = _contenders(results)
+    if contenders[0] in SIMPLE and rows.size <= _CHEAP_VALUES:
+        simple = [name for name in contenders if name in SIMPLE]
+        further = [validation.round(index) for index in range(len(rounds), FOLDS)]
+        results = {
+            name: results[name] + _results(further, name)
+            for name in simple[: _CHEAP_VALUES // rows.size]
+        }
+        contenders = _contenders({k: v for k, v in results.items() if len(v) == FOLDS} or results)
+    method = contenders[0]
     if method == "gaussian" and validation.independent:
         exact = gaussian(rows[validation.used])
         value, stderr = float(exact.value), float(exact.stderr)
     else:
-        if method in SIMPLE and rows.size <= _CHEAP_VALUES:
-            further = [validation.round(index) for index in range(len(rounds), FOLDS)]
-            results[method] += _results(further, method)
         value, stderr = average(*zip(*results[method], strict=True))
 
+    dim = rows.shape[1]
     intrinsic_dim = None
     if rivals := _all_pairs(rng, rows, groups, validation.folds.memory):
         scores |= {rival.method: rival.value for rival in rivals}
         intrinsic_dim = float(rivals[0].intrinsic_dim)
         for rival in _credible(*rivals):
-            if rival.value < value - _CLEARLY_LOWER - 3 * np.hypot(stderr, float(rival.stderr)):
+            if _is_clearly_lower(rival, value, stderr):
                 value, stderr, method = rival.value, float(rival.stderr), rival.method
-    dim = rows.shape[1]
     return ChosenEstimate(
         value,
         stderr,
@@ -148,9 +154,13 @@ def _results(rounds: list[Round], name: str) -> Results:
     return [surprises(each, fit) for each, fit in fits if fit is not None]
 
 
-def _winner(results: dict[str, Results], scores: dict[str, float]) -> str:
-    """The simplest model that held-out rows cannot tell from the best."""
-    best = [held for _, held in results[min(results, key=scores.__getitem__)]]
+def _held_out(results: Results) -> float:
+    return average([held for _, held in results])[0]
+
+
+def _contenders(results: dict[str, Results]) -> list[str]:
+    """The models that held-out rows cannot tell from the best, simplest first."""
+    best = [held for _, held in min(results.values(), key=_held_out)]
 
     def ties(name: str) -> bool:
         pairs = zip(results[name], best, strict=True)
@@ -158,7 +168,7 @@ def _winner(results: dict[str, Results], scores: dict[str, float]) -> str:
         # One outlier can make any lag look like noise, hence the second limit.
         return lag <= min(2 * noise, average(best)[1])
 
-    return next(filter(ties, results))
+    return list(filter(ties, results))
 
 
 def _all_pairs(
@@ -181,6 +191,11 @@ def _all_pairs(
     return [
         replace(each, value=float(each.value) + float(np.log(spread).sum())) for each in estimates
     ]
+
+
+def _is_clearly_lower(rival: Estimate, value: float, stderr: float) -> bool:
+    noise = np.hypot(stderr, float(rival.stderr))
+    return bool(rival.value < value - _LOWER_BY * (int(rival.dim) + 1) - 3 * noise)
 
 
 def _credible(neighbours: KnnEstimate, *kernels: Estimate) -> list[Estimate]:

@@ -127,7 +127,7 @@ def _check_columns(ordered: np.ndarray, widths: np.ndarray, names: np.ndarray) -
         pairs, top = np.sum(counts * (counts - 1)) / 2, counts.argmax()
         coarse = pairs > 4 + _COARSE * count**2 / 2
         around = np.median(counts[max(0, top - 5) : top + 6])
-        atom = counts[top] > max(5 * around, _ATOM * count) and len(values) > 2
+        atom = counts[top] > max(5 * around + 5, _ATOM * count) and len(values) > 2
         spacing = np.diff(values).min(initial=np.inf)
         if width == 0:
             tied[index] = pairs > 0

@@ -19,11 +19,18 @@ _TOTAL_VALUES = 16_000_000  # Networks × rows.
 
 
 def autoregressive(
-    rng: np.random.Generator, x: Table, part: Parts, normal: Table, log_marginals: Table
+    rng: np.random.Generator,
+    x: Table,
+    part: Parts,
+    normal: Table,
+    log_marginals: Table,
+    *,
+    reorder: bool,
 ) -> Line | None:
     """The log density, or None if the copula leaves nothing to learn.
 
-    `normal` and `log_marginals` are the results of `gaussianize`.
+    `normal` and `log_marginals` are the results of `gaussianize`. Unless `reorder`, the columns are
+    taken in the order given.
     """
     fitted, dim = len(part), x.shape[1]
     if not 1 < dim <= _MOST_COLUMNS or fitted < 100:
@@ -31,7 +38,7 @@ def autoregressive(
     probe = rng.permutation(fitted)[: min(20_000, 6 * 10**8 // dim**2)]
     waves = _waves(normal[probe])
     strength, foresight = _dependence(waves, waves)
-    order = _ordering(foresight, x[probe])
+    order = _ordering(foresight, x[probe]) if reorder else np.arange(dim)
     x, normal, log_marginals = x[:, order], normal[:, order], log_marginals[:, order]
     innovations, spreads = _innovations(normal, part)
     log_slopes = log_marginals - log_normal(normal)

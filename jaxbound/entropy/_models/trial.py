@@ -11,6 +11,7 @@ from jaxbound.entropy._models.components import unmixing
 from jaxbound.entropy._models.marginal import gaussianize, log_normal
 
 _ROTATION_WORK = 2e8  # Rows × dim².
+_MOST_ORDERED_COLUMNS = 128
 
 
 @dataclasses.dataclass
@@ -81,6 +82,19 @@ class Trial:
         return self._networks()
 
     @cached_property
+    def ordered_autoregressive(self) -> np.ndarray | None:
+        """Pairs of columns do not always show which are causes, and the user's order often does."""
+        reordered, rotated = self.autoregressive, self.rotated_autoregressive
+        if reordered is None or self.x.shape[1] > _MOST_ORDERED_COLUMNS:
+            return None
+        if (
+            rotated is not None
+            and np.mean((rotated - reordered)[: len(self.part)]) > 0.1 * self.x.shape[1]
+        ):
+            return None  # The columns are mixtures, and their order means nothing.
+        return self._networks(reorder=False)
+
+    @cached_property
     def rotated_autoregressive(self) -> np.ndarray | None:
         if self._rotated is None or not self._rotation_helps:
             return None
@@ -114,8 +128,8 @@ class Trial:
         gain = np.mean((self.components - self.copula)[:fitted])
         return bool(gain > 0.05 + 2 * self.x.shape[1] ** 2 / fitted)
 
-    def _networks(self) -> np.ndarray | None:
-        return autoregressive(self.rng, self.x, self.part, *self._gaussianized)
+    def _networks(self, *, reorder: bool = True) -> np.ndarray | None:
+        return autoregressive(self.rng, self.x, self.part, *self._gaussianized, reorder=reorder)
 
     def _best_simple(self) -> np.ndarray:
         learn, check = np.flatnonzero(self.part != 0), np.flatnonzero(self.part == 0)
@@ -127,4 +141,10 @@ class Trial:
 
 # In order of preference when held-out rows cannot tell them apart.
 SIMPLE = ("gaussian", "marginals", "radial", "copula", "components")
-FLEXIBLE = ("knife", "clusters", "autoregressive", "rotated_autoregressive")
+FLEXIBLE = (
+    "knife",
+    "clusters",
+    "autoregressive",
+    "ordered_autoregressive",
+    "rotated_autoregressive",
+)
