@@ -4,6 +4,8 @@ Each command is a module with `compute(options) -> report` and `show(report)`. T
 `--json` prints. The library is reached lazily, through `jb`, so that `--help` needs no JAX.
 """
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -28,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The exit status is 1 for bad input, 2 for bad usage and 130 for Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    atexit.register(gc.freeze)  # Collecting JAX's objects at exit would take a quarter of a second.
     before = signal.signal(signal.SIGINT, _interrupt)
     try:
         _run(parse(arguments))

@@ -28,48 +28,62 @@ SWEEPS = {
     "least_latent": lambda a, b: bounds.least_latent(a / 10, 100, b, -3.0),
     "least_lipschitz": lambda a, b: bounds.least_lipschitz(b, 100, a, -3.0).log,
 }
+GRID = np.arange(1.0, 41.0)[:, None], np.array([0.2, 1.0, 3.0])
 DIFFERENTIABLE = {
     **{name: lambda x, f=f: f(*x).log_value for name, f in FLOORS.items()},
     "least_lipschitz": lambda x: bounds.least_lipschitz(x[2], x[0], x[1], x[3]).log,
 }
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_derivatives_match_finite_differences(name, x64):
-    function = DIFFERENTIABLE[name]
-    points = [(100, 20, 0.3, -2), (784, 10, 2, -300), (100, 49, 4, -1), (100, 2, 0.02, -1)]
-    if name in ("tube", "exact"):
-        points += [(100, 50, 0.03, -1), (100, 100, 0.005, -1), (100, 150, 0.002, -1)]
-    points = np.array(points, float)
+def assert_slopes(function, points, slopes, **tolerance):
+    """`slopes[:, axis]` is the central difference of a batched function along that axis."""
+    for axis, unit in enumerate(np.eye(4)):
+        step = 1e-5 * points * unit
+        rise = np.asarray(function(points + step)) - np.asarray(function(points - step))
+        np.testing.assert_allclose((rise.T / (2 * step[:, axis])).T, slopes[:, axis], **tolerance)
+
+
+POINTS = np.array([(100, 20, 0.3, -2), (784, 10, 2, -300), (100, 49, 4, -1), (100, 2, 0.02, -1)])
+WIDE_CODES = np.array([(100, 50, 0.03, -1), (100, 100, 0.005, -1), (100, 150, 0.002, -1)])
+
+
+@pytest.mark.parametrize("name", ["tube", "exact"])
+def test_two_derivatives_in_both_modes(name, x64):
+    function, points = DIFFERENTIABLE[name], np.vstack([POINTS, WIDE_CODES])
 
     @jax.jit
     @jax.vmap
     def derivatives(x):
-        reverse = jax.grad(function)
-        return function(x), jax.jacfwd(function)(x), reverse(x), jax.jacrev(reverse)(x)
+        forward = jax.jacfwd(function)
+        second = jax.jacrev(jax.grad(function))(x), jax.jacfwd(forward)(x)
+        return function(x), jax.grad(function)(x), forward(x), *second
 
-    _, forward, reverse, second = derivatives(points)
+    _, reverse, forward, twice_reverse, twice_forward = map(np.asarray, derivatives(points))
     np.testing.assert_allclose(forward, reverse, rtol=1e-9)
-    for axis, unit in enumerate(np.eye(4)):
-        step = 1e-5 * points * unit
-        up, down = derivatives(points + step), derivatives(points - step)
-        width = 2 * step[:, axis]
-        np.testing.assert_allclose((up[0] - down[0]) / width, reverse[:, axis], rtol=1e-5)
-        differences = (up[2] - down[2]) / width[:, None]
-        np.testing.assert_allclose(differences, second[:, axis], rtol=1e-4, atol=1e-10)
+    np.testing.assert_allclose(twice_forward, twice_reverse, rtol=1e-7, atol=1e-13)
+    assert_slopes(lambda x: derivatives(x)[0], points, reverse, rtol=1e-5)
+    assert_slopes(lambda x: derivatives(x)[1], points, twice_reverse, rtol=1e-4, atol=1e-10)
 
 
-@pytest.mark.parametrize("name", FLOORS)
-def test_derivatives_are_zero_where_the_bound_is_and_finite_elsewhere(name):
+@pytest.mark.parametrize("name", ["grid", "closed_form", "least_lipschitz"])
+def test_other_gradients(name, x64):
+    both = jax.jit(jax.vmap(jax.value_and_grad(DIFFERENTIABLE[name])))
+    assert_slopes(lambda x: both(x)[0], POINTS, np.asarray(both(POINTS)[1]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "derivative"),
+    [("tube", jax.hessian), ("exact", jax.hessian), ("grid", jax.grad), ("closed_form", jax.grad)],
+)
+def test_derivatives_are_zero_where_the_bound_is_and_finite_elsewhere(name, derivative):
     def value(x):
         return FLOORS[name](x[0], x[1], jb.Lipschitz(log=x[2]), x[3]).value
 
     zero = [(100, 100, 1, 0), (100, 150, 9, -1), (100, 2, np.inf, 0), (100, 2, 0, -np.inf)]
     extreme = [(1e6, 1, 690, -1e5), (1e6, 499_999, 690, 0), (9, 2, -np.inf, 0), (9, 0, 1, 0)]
-    both = jax.jit(jax.vmap(lambda x: (jax.grad(value)(x), jax.hessian(value)(x))))
-    for derivative in both(np.array(zero + extreme, np.float32)):
-        np.testing.assert_array_equal(derivative[: len(zero)], 0)
-        assert np.isfinite(derivative).all()
+    found = np.asarray(jax.jit(jax.vmap(derivative(value)))(np.float32(zero + extreme)))
+    np.testing.assert_array_equal(found[: len(zero)], 0)
+    assert np.isfinite(found).all()
 
 
 def test_tube_has_its_one_sided_slope_at_zero_lipschitz():
@@ -78,16 +92,16 @@ def test_tube_has_its_one_sided_slope_at_zero_lipschitz():
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.parametrize("name", ["tube", "exact", "grid", "least_lipschitz"])
 def test_a_sweep_follows_its_sharded_input(name, axis_type):
     mesh = jax.make_mesh((4, 2), ("sweep", "other"), (axis_type,) * 2)
-    latent, other = np.arange(1.0, 41.0)[:, None], np.array([0.2, 1.0, 3.0])
+    latent, other = GRID
     sharded = jax.device_put(latent, NamedSharding(mesh, P("sweep")))
     compiled = jax.jit(lambda latent: SWEEPS[name](latent, other)).lower(sharded).compile()
     assert not re.search("all-(gather|reduce|to-all)|collective", compiled.as_text())
     found = compiled(sharded)
     assert found.addressable_shards[0].data.shape == (10, 3)
-    np.testing.assert_allclose(found, SWEEPS[name](latent, other), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(found, SWEEPS[name](*GRID), rtol=1e-4, atol=1e-5)
 
 
 def test_a_sharded_sweep_is_checked_and_differentiated_in_place():

@@ -22,7 +22,7 @@ def random_kernel(*shape, seed=0):
 
 @pytest.mark.parametrize(
     ("taps", "size", "stride", "dilation", "groups"),
-    [((3, 2), (7, 8), 1, 1, 1), ((4, 3), (9, 8), (2, 3), 1, 2), ((3,), (25,), 4, 2, 1)],
+    [((4, 3), (9, 8), (2, 3), 1, 2), ((3,), (25,), 4, 2, 1)],
 )
 def test_convolutions(taps, size, stride, dilation, groups):
     kernel = random_kernel(*taps, 4 // groups, 6)

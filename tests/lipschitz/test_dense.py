@@ -154,7 +154,9 @@ def test_gradient_matches_finite_differences(x64):
     def along(t):
         return certify([w + t * e for w, e in zip(kernels, direction, strict=True)], MIXED).log
 
-    assert jax.grad(along)(0.0) == pytest.approx(float(along(1e-5) - along(-1e-5)) / 2e-5, 1e-6)
+    both = jax.jit(jax.value_and_grad(along))
+    (_, slope), (up, _), (down, _) = np.array([both(t) for t in (0.0, 1e-5, -1e-5)])
+    assert slope == pytest.approx((up - down) / 2e-5, rel=1e-6)
 
 
 def test_batches_and_gives_nan_for_traced_nan():
