@@ -48,7 +48,9 @@ class ChosenEstimate(Estimate):
         lines = [super().__repr__()]
         if is_traced(self) or np.ndim(self.value):
             return lines[0]
-        lines.append("Each candidate, on rows that it had not seen:")
+        lines.append(
+            "Candidates, on rows they had not seen (of those that tie, the simplest wins):"
+        )
         ranked = sorted(self.scores.items(), key=lambda item: item[1])
         lines += [f"  {name:<23}{score:12.3f}" for name, score in ranked]
         if self.copies:

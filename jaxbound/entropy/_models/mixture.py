@@ -160,7 +160,7 @@ def _whitening(scatter: Square, count: float | int) -> tuple[Square, float]:
     level = (values.sum() + doubt) / (dim * count + doubt)
     prior = (dim + 1) ** 2 / count / (1 + (count / (4 * dim + 4)) ** 2)
     logs = np.log((values.clip(0) + prior * level) / (count + prior))
-    noise = (dim + 1) * count / (count + prior) ** 2
+    noise = (dim + 1) * count / (count + prior) ** 2 * (1 + min(1, (dim + 1) / count))
     variances = np.exp((logs - logs.mean()) * max(0, 1 - noise / (logs.var() + 1e-300)))
     variances *= (np.sum(values / variances) + doubt) / (dim * count + doubt)
     return axes / np.sqrt(variances), values[0] / count / variances[0]
