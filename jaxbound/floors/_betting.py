@@ -7,6 +7,7 @@ and no upper limit on the values is needed.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ import numpy as np
 _ODDS = 0.3 * 2.4 ** np.arange(7)
 
 
-def lower_mean(values: np.ndarray, counts: np.ndarray, rows: int, delta: float) -> np.ndarray:
+def lower_mean(values: np.ndarray, counts: np.ndarray, rows: int, delta: float) -> Any:
     """A limit that the true mean is below with probability at most `delta`.
 
     Along the last axis, `counts` of the `rows` draws took the `values`, and the rest were 0.
@@ -32,7 +33,7 @@ def limit_at_stake(
     mean = (values * counts).sum(-1, keepdims=True) / rows
     gains = values * (stake / (1 - stake)) / np.where(mean > 0, mean, 1)
     needed = evidence - rows * math.log1p(-stake)
-    # Log wealth is convex in u = log(sample mean / m): after one step, Newton stays on the safe side.
+    # Log wealth is convex in u = log(sample mean / m), so each Newton step ends on the safe side.
     u = np.zeros_like(mean)
     for _ in range(6):
         grown = gains * np.exp(u)

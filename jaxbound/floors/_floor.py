@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -55,7 +56,7 @@ class Floor:
         certified: holds with probability 1 - delta, whatever the distribution.
         conditional: holds if the data has the survey's entropy. It is 0 if none was given.
         per_feature: `value` in the unit of `torch.nn.MSELoss`.
-        pca: PCA's held-out error at this latent size. It can be reached, though maybe not at this K.
+        pca: PCA's held-out error at this latent size. It can be reached, if maybe not at this K.
         reason: a `Reason`, whose text is `explanation`.
         lowered: whether the entropy behind `conditional` had been lowered to a ceiling.
     """
@@ -140,7 +141,7 @@ def _checked(survey: Any, latent: Any, code: Any) -> tuple[Survey, Any, Any]:
     return survey, _narrow(latent), _narrow(side)
 
 
-def _broadcast(*arguments: jax.Array) -> list[jax.Array]:
+def _broadcast(*arguments: jax.Array) -> Sequence[jax.Array]:
     return jnp.broadcast_arrays(*(each.astype(float_dtype()) for each in arguments))
 
 

@@ -11,10 +11,8 @@ from jaxbound.pairwise.layout import Layout, tiling_for
 from jaxbound.pairwise.neighbours import Neighbours
 
 LEAST_ROWS = 8
-_DEEP_ROWS, _DEEP_NEIGHBOURS = (
-    12288,
-    1024,
-)  # Few centres mean large clusters: look far, on few rows.
+# Few centres mean large clusters, so a search of fewer rows looks further.
+_DEEP_ROWS, _DEEP_NEIGHBOURS = 12288, 512
 _WIDE_NEIGHBOURS = 128
 
 
@@ -45,7 +43,7 @@ def sample_levels(x: np.ndarray, layout: Layout) -> list[tuple[int, int, list[Le
     deep = min(len(x), _DEEP_ROWS)
     tiling = tiling_for(layout, deep, x.shape[1], extra_columns=_DEEP_NEIGHBOURS)
     k = min(tiling.tiles * tiling.tile * layout.devices, _DEEP_NEIGHBOURS)
-    for rows in (deep, 2 * k) if deep > 4 * k else (deep,):
+    for rows in (deep, 4 * k) if deep > 8 * k else (deep,):
         neighbours = Neighbours(x[:rows], tiling)  # One tiling, so one compilation.
         lengths, exponent = neighbours.search(k)
         lift = hub_lift(lengths)

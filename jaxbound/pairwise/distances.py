@@ -33,7 +33,7 @@ class Metric(NamedTuple):
         return (centred if points.residue is None else centred + points.residue) * scale
 
     def hold(self, rows: "Block") -> jax.Array:
-        """What a sweep works out once for a tile of rows, and not again for each tile of columns."""
+        """What a sweep works out once for a tile of rows, not for each tile of columns."""
         return self.embed(rows.points)
 
 
@@ -101,14 +101,26 @@ def rough_distances(cross: jax.Array, row_term: jax.Array, column_term: jax.Arra
     return (row_term[:, None] + column_term[None]) - 2 * cross
 
 
-def squared_distances(pair: Pair, tolerance: Tolerance, parts: Any = None) -> jax.Array:
-    """Squared distances, measured again for the rows that `tolerance` doubts."""
-    distances = rough_distances(*(products(pair) if parts is None else parts))
+def squared_distances(
+    pair: Pair, tolerance: Tolerance, parts: Any = None, *, lifted: bool = False
+) -> jax.Array:
+    """Squared distances, measured again for the rows that `tolerance` doubts.
+
+    If `lifted`, the `extra` of both its ends is added to each.
+    """
+    cross, row_term, column_term = products(pair) if parts is None else parts
+    if lifted:
+        row_lift, column_lift = pair.rows.read().extra, pair.columns.read().extra
+        row_term, column_term = row_term + row_lift, column_term + column_lift
+    distances = rough_distances(cross, row_term, column_term)
     if is_exact(pair):
         return distances
 
     def repair(distances: jax.Array, picked: jax.Array) -> jax.Array:
-        return distances.at[picked].set(subtracted(pair, picked)[1], mode="drop")
+        exact = subtracted(pair, picked)[1]
+        if lifted:
+            exact += take(row_lift, picked)[:, None] + column_lift[None]
+        return distances.at[picked].set(exact, mode="drop")
 
     doubted = tolerance.doubts(pair.rows.read().norm, distances.min(1))
     return for_each_doubted(doubted, repair, distances)

@@ -15,7 +15,6 @@ from jaxbound.pairwise.distances import (
     Tolerance,
     for_each_doubted,
     products,
-    rough_distances,
     subtracted,
     take,
 )
@@ -35,12 +34,12 @@ class Pull(NamedTuple):
 class PullSum:
     """The reduction whose state is a `Pull` and, if wanted, one further sum for each row.
 
-    `weigh(squared distances, rows' extra, columns' extra)` gives the strengths, which are 0 at an
+    `weigh(products, rows' extra, columns' extra)` gives the strengths, which are 0 at an
     infinite distance, and the further sums of the rows and of the columns.
     """
 
     tolerance: Callable[[Pair], Tolerance]
-    weigh: Callable[[jax.Array, Any, Any], tuple[jax.Array, Any, Any]]
+    weigh: Callable[[Any, Any, Any], tuple[jax.Array, Any, Any]]
     further_sum: bool = False
 
     def start(self, block: Block) -> tuple[Pull, Any]:
@@ -65,7 +64,7 @@ def _pull(pair: Pair, tolerance: Tolerance, weigh: Any) -> Any:
     cross, row_term, column_term = products(pair)
     nearest = row_term - 2 * (cross - column_term[None] / 2).max(1)
     doubted = tolerance.doubts(rows.norm, nearest)
-    trusted = rough_distances(cross, jnp.where(doubted, jnp.inf, row_term), column_term)
+    trusted = cross, jnp.where(doubted, jnp.inf, row_term), column_term
     strength, row_sums, column_sums = weigh(trusted, rows.extra, columns.extra)
 
     a, b = pair.held, pair.shared.embed(columns.points)
@@ -81,8 +80,9 @@ def _pull(pair: Pair, tolerance: Tolerance, weigh: Any) -> Any:
     def add_doubted(sums: Any, picked: jax.Array) -> Any:
         on_a, on_b, on_scale, row_sums, column_sums = sums
         gaps, distances = subtracted(pair, picked)
+        parts = -distances / 2, *(jnp.zeros(size, distances.dtype) for size in distances.shape)
         extra = take(pair.rows.read().extra, picked)
-        strength, more_rows, more_columns = weigh(distances, extra, pair.columns.read().extra)
+        strength, more_rows, more_columns = weigh(parts, extra, pair.columns.read().extra)
         forces = strength[:, :, None] * gaps
         return (
             on_a.at[picked].add(-forces.sum(1), mode="drop"),

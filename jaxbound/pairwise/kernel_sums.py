@@ -93,18 +93,29 @@ class _KernelSum:
         return lax.while_loop(lambda carry: carry[0], careful, (failed, tuple(hopeful)))[1]
 
 
-def _strengths(squared: jax.Array, rows: Any, columns: Any) -> tuple[jax.Array, Any, Any]:
+def _strengths(parts: Any, rows: Any, columns: Any) -> tuple[jax.Array, Any, Any]:
     """Each side's `extra` is (weights, log sums, their cotangents), with None where it has none."""
-    strength: Any = 0
-    on_weights = [jnp.zeros(size, squared.dtype) for size in squared.shape]
-    for side, (_, log_sum, cotangent), (weights, _, _) in ((0, rows, columns), (1, columns, rows)):
-        if log_sum is not None:
-            exponent = -0.5 * squared - jnp.expand_dims(log_sum, 1 - side)
+    asking = [(0, rows, columns[0])] + [(1, columns, rows[0])] * (columns[1] is not None)
+    log_sums = jnp.concatenate([extra[1] for _, extra, _ in asking])
+
+    def weigh(shared_pivot: bool) -> tuple[jax.Array, Any, Any]:
+        exponents = -0.5 * distances.rough_distances(*parts)
+        strength: Any = 0
+        on_weights = [jnp.zeros(size, exponents.dtype) for size in exponents.shape]
+        for side, (_, log_sum, cotangent), weights in asking:
+            log_sum, cotangent = (jnp.expand_dims(each, 1 - side) for each in (log_sum, cotangent))
+            pivot = log_sums.max() if shared_pivot else log_sum
             # The cap binds only beside a zero weight, where it keeps 0 * inf away.
-            share = jnp.exp(jnp.minimum(exponent, _SAFE_LOG)) * jnp.expand_dims(cotangent, 1 - side)
-            strength += share * jnp.expand_dims(weights, side)
-            on_weights[1 - side] = share.sum(side)
-    return strength, on_weights[0], on_weights[1]
+            kernels = jnp.exp(jnp.minimum(exponents - pivot, _SAFE_LOG))
+            factor = cotangent * jnp.exp(pivot - log_sum)
+            strength += kernels * (factor * jnp.expand_dims(weights, side))
+            on_weights[1 - side] = (kernels * factor).sum(side)
+        return strength, on_weights[0], on_weights[1]
+
+    if len(asking) == 1:
+        return weigh(shared_pivot=False)
+    # With one pivot, both sides' exponentials are the same, and XLA takes them once.
+    return lax.cond(jnp.ptp(log_sums) < 60, lambda: weigh(True), lambda: weigh(False))
 
 
 @on_shards

@@ -32,7 +32,7 @@ def _tolerance(pair: Pair) -> Tolerance:
 @dataclasses.dataclass(frozen=True)
 class _Nearest:
     k: int
-    lifted: bool = False  # Then `extra` is added to each distance², for both of its ends.
+    lifted: bool = False
 
     def start(self, block: Any) -> jax.Array:
         return jnp.full((*block.norm.shape, self.k), jnp.inf, block.norm.dtype)
@@ -41,9 +41,7 @@ class _Nearest:
         return keep_smallest(flat(other), flat(state), None, True)[0].reshape(state.shape)
 
     def fold(self, pair: Pair, row_state: Any, column_state: Any) -> tuple[Any, Any]:
-        squared = distances.squared_distances(pair, _tolerance(pair))
-        if self.lifted:
-            squared += pair.rows.read().extra[:, None] + pair.columns.read().extra[None]
+        squared = distances.squared_distances(pair, _tolerance(pair), lifted=self.lifted)
         return keep_smallest(squared, row_state, column_state, pair.same)
 
 
@@ -71,10 +69,11 @@ class _Identify:
         )
 
 
-def _strengths(squared: jax.Array, rows: Any, columns: Any) -> tuple[jax.Array, None, None]:
+def _strengths(parts: Any, rows: Any, columns: Any) -> tuple[jax.Array, None, None]:
     """Each side's `extra` is (row numbers, their neighbours' numbers, cotangents)."""
     forward = jnp.where(rows[1][:, None] == columns[0][None], rows[2][:, None], 0)
     backward = jnp.where(rows[0][:, None] == columns[1][None], columns[2][None], 0)
+    squared = distances.rough_distances(*parts)
     return jnp.where(jnp.isfinite(squared), -2 * (forward + backward), 0), None, None
 
 

@@ -10,6 +10,7 @@ from jax import lax
 from jax.experimental.buffer_callback import buffer_callback
 
 _DENSE = 0.12  # The share of entrants above which picking them out costs more than it saves.
+_THREADS = ThreadPoolExecutor()  # Started on first use. NumPy lets go of the interpreter's lock.
 
 
 def keep_smallest(tile: jax.Array, row_best: Any, column_best: Any, rows_only: Any) -> Any:
@@ -44,9 +45,10 @@ def _on_host(context: Any, out: Any, tile: Any, rows_only: Any, best: Any) -> No
     if len(kept) == 1 or np.asarray(rows_only):
         _admit(tile, kept[0], by_column=False)
         return
-    with ThreadPoolExecutor(1) as helper:  # NumPy lets go of the interpreter's lock.
-        rows_done = helper.submit(_admit, tile, kept[0], by_column=False)
+    rows_done = _THREADS.submit(_admit, tile, kept[0], by_column=False)
+    try:
         _admit(tile, kept[1], by_column=True)
+    finally:  # The buffers are XLA's again once we return.
         rows_done.result()
 
 

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Extra arguments for pip, such as a pinned JAX.
+PIN ?=
+
+.PHONY: demo test lint
+
+demo: $(VENV)/installed
+	$(VENV)/bin/jaxbound demo
+
+test: $(VENV)/installed-dev
+	$(VENV)/bin/python -m pytest -n auto --maxprocesses 8 --dist loadfile
+
+lint: $(VENV)/installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet -e . $(PIN)
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet -e ".[dev]" $(PIN)
+	touch $@
