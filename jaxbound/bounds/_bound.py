@@ -1,6 +1,7 @@
 """The result of a bound, and the last step that all bounds share."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -24,7 +25,7 @@ class Bound:
     """A floor on the squared error, summed over features.
 
     Attributes:
-        value: the floor. It underflows long before its log does.
+        value: the floor. It underflows, or stops at the largest float, long before its log.
         log_value: its natural log, which is -inf exactly when the floor is 0.
         log_argmax: the log of the noise variance s, or of the tube width w, that gives it.
     """
@@ -59,4 +60,6 @@ def assemble(
     """The floor d·exp(2h/d)·share, rounded down, or 0 where it is not `positive`."""
     terms = jnp.log(dim), 2 * (entropy / dim), log_share
     log_value = jnp.where(positive, sum(terms) - rounding(*terms), -jnp.inf)
-    return Bound(jnp.exp(log_value), log_value, jnp.where(positive, log_argmax, -jnp.inf))
+    highest = math.log(jnp.finfo(log_value.dtype).max) - 1e-4  # An infinite floor would be false.
+    value = jnp.exp(jnp.minimum(log_value, highest))
+    return Bound(value, log_value, jnp.where(positive, log_argmax, -jnp.inf))

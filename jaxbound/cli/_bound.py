@@ -2,18 +2,27 @@
 
 from argparse import Namespace
 
+import jax
+import numpy as np
+
 import jaxbound as jb
 from jaxbound.cli._output import Report, from_log, note, number, records, table
 
 
 def compute(options: Namespace) -> Report:
+    with jax.enable_x64(True):
+        return _report(options)
+
+
+def _report(options: Namespace) -> Report:
     dim, latent, k, entropy = options.dim, options.latent, options.lipschitz, options.entropy
     report = {"dim": dim, "lipschitz": k, "entropy": entropy, "method": options.method}
     report |= {"target": options.target, "least_latent": None}
     columns: Report = {"latent": latent}
     if k is not None:
         tube = jb.bounds.tube_bound(dim, latent, k, entropy)
-        columns |= {"tube": tube.value, "log_tube": tube.log_value, "per_feature": tube.value / dim}
+        columns |= {"tube": tube.value, "log_tube": tube.log_value}
+        columns["per_feature"] = np.asarray(tube.value) / dim
     if k is not None and entropy <= 0:
         noise = jb.bounds.noise_bound(dim, latent, k, entropy, method=options.method)
         columns |= {"noise": noise.value, "log_noise": noise.log_value}

@@ -215,6 +215,12 @@ def test_a_constant_beyond_every_float():
     assert_close_below(found.log_value, np.array([truth]), 1e-4)
 
 
+def test_a_floor_beyond_the_largest_float_stays_finite():
+    bound = bounds.tube_bound(3, [1], 1, 500)
+    assert 1e38 < float(bound.value[0]) < np.inf
+    assert bound.log_value[0] == pytest.approx(1000 / 3 + np.log(3 / (2 * np.pi * np.e)), 1e-5)
+
+
 def test_fano_is_attained_up_to_its_one_bit():
     """A symmetric channel: the guess is wrong with probability e, and then uniformly so."""
     error, classes = np.array([0.01, 0.2, 0.5, 0.9]), 1000
