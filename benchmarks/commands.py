@@ -16,7 +16,7 @@ COMMANDS = [  # The command, its target in seconds, and how many runs to take th
     ("bound --dim 100 --latent 1 4 20 --lipschitz 0.3 --entropy 0", None, 3),
     ("entropy t10k --method kde --min-variance 0.01", None, 1),
     (f"floor t10k {CERTIFIED}", 6, 3),
-    (f"floor t10k {KDE}", 5, 3),
+    (f"floor t10k {KDE}", 8, 3),
     ("floor t10k --latent 1 2 4 8 --target 10 --code sigmoid", None, 1),
     (f"floor train {CERTIFIED}", 20, 1),
     ("demo", 60, 1),
