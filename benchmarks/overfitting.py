@@ -16,18 +16,25 @@ KEY = jax.random.key(2)
 MODEL = jb.autoencoder.SigmoidAutoencoder(DIM, 2)
 
 
+def entropies(distribution, x):
+    """The true entropy, and what the rows alone give: the recommended estimate and the paper's."""
+    found = {f"true h = {distribution.entropy:.1f}": distribution.entropy}
+    if len(x) > DIM + 1:
+        estimate = jb.entropy.estimate(x)
+        found[f"`estimate`, h = {estimate.value:.1f}"] = estimate
+    else:  # `estimate` refuses so few rows, and points here.
+        found["`principal`"] = jb.entropy.principal(x)
+    kde = jb.entropy.kde(x)
+    return found | {f"`kde`, h = {kde.value:.1f}": kde}
+
+
 def synthetic():
     """{case: Detection} on U and TN, with the true entropy and with one from the training rows."""
     found = {}
     for name, distribution in DISTRIBUTIONS.items():
-        for rows, epochs, interval in ((50, 5000, 100), (5000, 300, 10)):
+        for rows, epochs, interval in ((50, 5000, 100), (5000, 200, 10)):
             x, validation = draw(name, rows)
-            estimate = jb.entropy.estimate(x)
-            entropies = {
-                f"true h = {distribution.entropy:.1f}": distribution.entropy,
-                f"estimated h = {estimate.value:.1f}": estimate,
-            }
-            for label, entropy in entropies.items():
+            for label, entropy in entropies(distribution, x).items():
                 found[f"{name}, N={rows}, {label}"] = jb.studies.detect_overfitting(
                     KEY,
                     MODEL,
@@ -56,9 +63,9 @@ def probes():
             *training,
             jb.survey(training[0], entropy=distribution.entropy),
             task="regression",
-            epochs=20_000,
+            epochs=100_000,
             validation=validation,
-            record_every=100,
+            record_every=500,
         )
     return found
 
@@ -109,7 +116,7 @@ def report(found):
         last = history.train_mse, detection.floor, history.validation_mse, history.lipschitz.value
         return [
             case,
-            jb.studies.Verdict(detection.verdict).name,
+            detection.verdict.name,
             detection.epoch or "-",
             history.epoch[-1],
             *(f"{values[-1]:.3g}" for values in last),

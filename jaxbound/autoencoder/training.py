@@ -21,9 +21,9 @@ from jaxbound.autoencoder.step import Recipe, State, initial_state, train_span
 # One object for all calls, since compiled code is cached by the optimizer's identity.
 _PAPER_OPTIMIZER = optax.adam(5e-3)
 
-# Between records lie at least this many steps, to pay for the certificate, and this many epochs,
-# to pay for a pass over the training rows.
-_STEPS_PER_RECORD = 200
+# Between records lie at least this many steps, to pay for the certificate and the return to
+# Python, and this many epochs, to pay for a pass over the training rows.
+_STEPS_PER_RECORD = 500
 _EPOCHS_PER_RECORD = 10
 
 
@@ -63,9 +63,9 @@ def train(
         targets: what a `SupervisedAutoencoder` is to predict.
 
     >>> x = np.random.default_rng(0).uniform(size=(30, 1)) * np.ones(4)
-    >>> run = train(jax.random.key(0), SigmoidAutoencoder(4, 2), x, epochs=500)
+    >>> run = train(jax.random.key(0), SigmoidAutoencoder(4, 2), x, epochs=1200)
     >>> run.history.epoch
-    array([  0, 200, 400, 500])
+    array([   0,  500, 1000, 1200])
     >>> bool(run.history.train_mse[-1] < run.history.train_mse[0] / 5)
     True
     """

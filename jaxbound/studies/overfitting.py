@@ -51,12 +51,17 @@ class Detection:
     Attributes:
         run: the run, which can be saved and resumed.
         comparison: the floor, alarm and gap at each record of the history.
-        verdict: a `Verdict`. Without an alarm, it describes the last record.
+        verdict_code: the `verdict`, as a plain integer.
     """
 
     run: Run
     comparison: Comparison
-    verdict: Any
+    verdict_code: Any
+
+    @property
+    def verdict(self) -> Verdict:
+        """How the run ended. Without an alarm, this describes the last record."""
+        return Verdict(int(self.verdict_code))
 
     @property
     def history(self) -> History:
@@ -90,7 +95,7 @@ class Detection:
     @property
     def reason(self) -> str:
         """The verdict in words."""
-        return _REASONS[Verdict(int(self.verdict))]
+        return _REASONS[self.verdict]
 
     @property
     def suspect(self) -> bool:
@@ -177,7 +182,7 @@ def detect_overfitting(
     )
     watch(run)  # Resuming for no epochs makes no record.
     comparison = jax.tree.map(lambda *records: np.stack(records), *comparisons)
-    return Detection(run, comparison, _verdict(run, comparison))
+    return Detection(run, comparison, int(_verdict(run, comparison)))
 
 
 def _verdict(run: Run, comparison: Comparison) -> Verdict:

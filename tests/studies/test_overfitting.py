@@ -3,6 +3,7 @@ import functools
 import jax
 import numpy as np
 import pytest
+from flax import serialization
 
 import jaxbound as jb
 from jaxbound.studies import Verdict, detect_overfitting, probe_overfitting
@@ -31,6 +32,8 @@ def test_memorizing_raises_the_alarm_and_the_gap_is_real(detect, survey):
     assert not found.suspect
     assert f"Epoch {found.epoch}:" in repr(found)
     assert "given the entropy" in repr(found)
+
+    assert serialization.from_bytes(found, serialization.to_bytes(found)).epoch == found.epoch
 
     stopped = detect(survey, stop_at_alarm=True)
     assert stopped.run.epochs == stopped.epoch == found.epoch
@@ -93,7 +96,7 @@ def test_mismatches_are_refused(cube, survey):
 def test_the_regression_probe_learns_targets_in_any_units(cube, survey):
     (x, y), held_out = ((rows, 1e6 + 1e3 * rows.sum(axis=1, dtype=float)) for rows in cube)
     probe = probe_overfitting(
-        KEY, MODEL, x, y, survey, task="regression", epochs=1000, validation=held_out
+        KEY, MODEL, x, y, survey, task="regression", epochs=2500, validation=held_out
     )
     history = probe.history
     assert np.mean((probe.predict(x)[:, 0] - y) ** 2) < 0.01 * y.var()
@@ -104,7 +107,7 @@ def test_the_regression_probe_learns_targets_in_any_units(cube, survey):
     alarm = probe.comparison.replace(alarm=np.arange(6) >= 3)
     for losses, turned in [([5, 4, 3, 2, 3, 4], False), ([5, 4, 3, 4, 1, 1], True)]:
         run = probe.run.replace(history=history.replace(validation_head=np.array(losses, float)))
-        crossed = probe.replace(run=run, comparison=alarm, verdict=Verdict.ALARM)
+        crossed = probe.replace(run=run, comparison=alarm, verdict_code=Verdict.ALARM)
         assert crossed.head_turned is turned
         assert ("not turned" in repr(crossed)) is not turned
 
