@@ -26,6 +26,15 @@ def namespace(*values: Any) -> ModuleType:
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
+def on_host(value: Any) -> Any:
+    """A free NumPy view of a CPU array, so that its shape compiles nothing.
+
+    An array that was placed on its devices on purpose stays there.
+    """
+    placeless = isinstance(value, jax.Array) and not is_traced(value) and not value.committed
+    return np.asarray(value) if placeless and jax.default_backend() == "cpu" else value
+
+
 def require(holds: Any, message: str) -> Any:
     """Raise if a concrete condition fails anywhere.
 

@@ -102,16 +102,15 @@ def moments(
         counted = x if weights.all() else x[weights > 0]
         high, low = counted.max(0), counted.min(0)
     else:
-        ignored = jnp.where(weights > 0, 0, jnp.inf)[:, None]  # Adding fuses; selecting would not.
-        high, low = greatest((x - ignored).max(0), axes), -greatest(-(x + ignored).min(0), axes)
+        # Adding an infinity fuses into the reduction, where selecting would copy the rows.
+        high = greatest((x + jnp.where(weights > 0, 0, -jnp.inf)[:, None]).max(0), axes)
+        low = -greatest(-(x + jnp.where(weights > 0, 0, jnp.inf)[:, None]).min(0), axes)
     span = xp.where(high > low, high - low, 1)
 
     def average(values: AnyArray) -> AnyArray:
-        if xp is np:
-            return weights.astype(values.dtype) @ values
-        return total((weights[:, None] * values).sum(0), axes)
+        return total(_product(weights.astype(values.dtype), values), axes)
 
-    mean = low + average(x - low[None])
+    mean = xp.clip(average(x), low, high)
     if xp is jnp:
         mean = lax.stop_gradient(mean)  # Only a pivot: `drift` carries the mean's gradient.
     deviation = x - mean[None]
@@ -119,9 +118,12 @@ def moments(
         deviation += residue
     deviation /= span[None]
     drift = average(deviation)
-    deviation *= deviation
     concentration = total((weights**2).sum(), axes)
-    variance = (average(deviation) - drift**2) / xp.where(concentration < 1, 1 - concentration, 1)
+    if xp is np:
+        square = average(np.square(deviation, out=deviation))
+    else:
+        square = total((weights[:, None] * deviation * deviation).sum(0), axes)
+    variance = (square - drift**2) / xp.where(concentration < 1, 1 - concentration, 1)
     varies = (high > low) & (variance > 0)
     std = xp.where(varies, span * xp.sqrt(xp.where(varies, variance, 1)), 0)
     return Moments(mean + span * drift.astype(weights.dtype), std, low, high, 1 / concentration)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbound._checks import as_real, float_dtype, is_traced, namespace, require
+from jaxbound._checks import as_real, float_dtype, is_traced, namespace, on_host, require
 from jaxbound._constant import Lipschitz, log_lipschitz
 
 # Host sweeps run in chunks of one of these sizes, so a new shape rarely compiles anything, and a
@@ -35,17 +35,9 @@ def logarithm(value: Any) -> Any:
     return namespace(value).log(value.astype(float))
 
 
-def _log_lipschitz(lipschitz: Any) -> Any:
-    if isinstance(lipschitz, jax.Array):
-        # The chain rule through log 0 gives NaN, so take the slope just to the right of it.
-        nudge = math.sqrt(jnp.finfo(float_dtype()).tiny)
-        lipschitz = lipschitz.astype(float) + jnp.where(lipschitz == 0, nudge, 0)
-    return log_lipschitz(lipschitz)
-
-
 DIM = Kind("dim", "a finite number above 0", lambda x: (x > 0) & (x < np.inf))
 LATENT = Kind("latent", "a finite number that is at least 0", lambda x: (x >= 0) & (x < np.inf))
-LIPSCHITZ = Kind("lipschitz", "a number that is at least 0", lambda x: x == x, _log_lipschitz)
+LIPSCHITZ = Kind("lipschitz", "a number that is at least 0", lambda x: x == x, log_lipschitz)
 ENTROPY = Kind("entropy", "a number of nats (or -inf), not NaN or +inf", lambda x: x < np.inf)
 
 
@@ -75,22 +67,15 @@ def evaluate(core: Callable[..., Any], arguments: dict[Kind, Any], **options: An
 def _prepare(kind: Kind, value: Any) -> tuple[Any, bool]:
     """Convert and check a host value. A device value is left to `_run`, and flagged."""
     if kind is LIPSCHITZ and isinstance(value, Lipschitz):
-        value = Lipschitz(log=_on_host(as_real(value.log, kind.name)))
+        value = Lipschitz(log=on_host(as_real(value.log, kind.name)))
     else:
-        value = _on_host(as_real(value, kind.name))
+        value = on_host(as_real(value, kind.name))
     if namespace(*jax.tree.leaves(value)) is jnp:
         return value, True
     with np.errstate(all="ignore"):
         value = np.asarray(kind.convert(value), float_dtype())
     require(kind.holds(value), kind.message)
     return value, False
-
-
-def _on_host(value: Any) -> Any:
-    """A free NumPy view of an array that is on the CPU and was not placed there on purpose."""
-    if isinstance(value, jax.Array) and not is_traced(value) and not value.committed and _on_cpu():
-        return np.asarray(value)
-    return value
 
 
 def _on_cpu() -> bool:

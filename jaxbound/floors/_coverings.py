@@ -95,4 +95,7 @@ def certified_floor(quantizers: Quantizers, latent: jax.Array, log_k: jax.Array)
     by_lines = root - k * _move(_LINES, axes - 1)
 
     best = jnp.maximum(by_points.max(), by_lines.max())
-    return (jnp.where(best > 0, best, 0) * jnp.exp(log_unit)) ** 2
+    # Capped, since an overflow to infinity would be a false floor.
+    root_limit = math.sqrt(jnp.finfo(best.dtype).max) * 0.999
+    size = jnp.exp(jnp.minimum(log_unit, math.log(root_limit)))
+    return (jnp.where(best > 0, best, 0) * size) ** 2

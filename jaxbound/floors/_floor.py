@@ -12,11 +12,10 @@ from flax import struct
 from jax import lax
 
 from jaxbound import bounds
-from jaxbound._checks import as_real, float_dtype, is_traced, require, require_choice
+from jaxbound._checks import as_real, float_dtype, is_traced, on_host, require, require_choice
 from jaxbound._constant import Lipschitz, log_lipschitz
 from jaxbound.floors._coverings import certified_floor
 from jaxbound.floors._survey import Survey
-from jaxbound.pairwise.points import on_host
 
 _CODE_SIDES = {"sigmoid": 1.0, "tanh": 2.0}
 _POINTS_AT_ONCE = 128  # Each point tries thousands of coverings, so a sweep goes in batches.

@@ -24,6 +24,7 @@ def quantizer_limits(x: np.ndarray, delta: float, layout: Layout) -> tuple[np.nd
     limits = np.zeros(len(CENTRES))
     if len(x) < LEAST_ROWS:
         return limits, 0
+    x = _without_constants(x)
     scales = sample_levels(x, layout)
     exponent = scales[0][1]
     for rows, own_exponent, levels in scales:
@@ -31,6 +32,13 @@ def quantizer_limits(x: np.ndarray, delta: float, layout: Layout) -> tuple[np.nd
         limits = np.maximum(limits, np.ldexp(found, 2 * (own_exponent - exponent)))
     limits[0] = max(limits[0], _variance_limit(x, exponent, delta / 2))
     return np.maximum.accumulate(limits[::-1])[::-1], exponent  # Fewer centres do no better.
+
+
+def _without_constants(x: np.ndarray) -> np.ndarray:
+    """Drop constant columns, 32 at a time so that similar data sets share a compilation."""
+    constant = np.flatnonzero(x.min(0) == x.max(0))
+    dropped = constant[: min(len(constant), x.shape[1] - 1) // 32 * 32]
+    return x.take(np.delete(np.arange(x.shape[1]), dropped), 1) if len(dropped) else x
 
 
 def sample_levels(x: np.ndarray, layout: Layout) -> list[tuple[int, int, list[Levels]]]:

@@ -1,6 +1,7 @@
 """The slow step: one look at the data, kept as a small summary."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jaxbound._checks import (
     as_real,
     as_rows,
     is_traced,
+    on_host,
     refuse_bytes,
     require,
     require_count,
@@ -23,7 +25,7 @@ from jaxbound.floors._entropies import Entropies, as_list, entropies_of
 from jaxbound.floors._pca import pca_errors
 from jaxbound.floors._quantizer import quantizer_limits
 from jaxbound.pairwise.layout import Layout, layout_for, tiling_for
-from jaxbound.pairwise.points import TOO_FEW_ROWS, on_host, row_mask
+from jaxbound.pairwise.points import TOO_FEW_ROWS, row_mask
 
 
 @struct.dataclass(repr=False)
@@ -132,16 +134,18 @@ def survey(
     sample = sample.astype(np.promote_types(sample.dtype, np.float32), copy=False)
     require_finite(sample)
 
-    # NumPy's matrix products go last: their threads spin for a while, and would slow JAX's.
-    limits, exponent = quantizer_limits(sample, float(chance), layout)
+    with ThreadPoolExecutor(1) as meanwhile:  # NumPy's part fits in while JAX compiles.
+        entropies = meanwhile.submit(entropies_of, items, sample, rng)
+        pca = meanwhile.submit(pca_errors, sample)
+        limits, exponent = quantizer_limits(sample, float(chance), layout)
     return Survey(
         rows=np.int64(len(kept)),
         rows_used=np.int64(len(sample)),
         dim=np.int64(x.shape[1]),
         delta=np.float64(chance),
         quantizers=Quantizers.of(limits, exponent * math.log(2)),
-        entropies=entropies_of(items, sample, rng),
-        pca_errors=pca_errors(sample),
+        entropies=entropies.result(),
+        pca_errors=pca.result(),
     )
 
 

@@ -170,7 +170,8 @@ def for_each_doubted(
 
     def step(carry: Any) -> Any:
         left, state = carry
-        picked = jnp.flatnonzero(left, size=_REPAIRED_AT_ONCE, fill_value=len(left))
+        found, picked = lax.top_k(left.astype(jnp.float32), min(_REPAIRED_AT_ONCE, len(left)))
+        picked = jnp.where(found > 0, picked, len(left))
         return left.at[picked].set(False, mode="drop"), update(state, picked)
 
     return lax.while_loop(lambda carry: carry[0].any(), step, (doubted, state))[1]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -48,6 +49,11 @@ def _tolerance(pair: Pair) -> Tolerance:
     return Tolerance((512 + 2 * len(pair.shared.scale)) * room**0.25, 32 * room**0.25)
 
 
+def _redo_if(failed: jax.Array, redo: Callable[[], Any], attempt: Any) -> Any:
+    """A loop of no trips or one. A `cond` would run on one core, and both ways under `vmap`."""
+    return lax.while_loop(lambda carry: carry[0], lambda _: (False, redo()), (failed, attempt))[1]
+
+
 def _log_sums(pair: Pair, exponents: jax.Array, both: bool) -> tuple[_LogSum, _LogSum | None]:
     rows = _LogSum.of(exponents + pair.columns.read().extra[None], 1)
     return rows, _LogSum.of(exponents + pair.rows.read().extra[:, None], 0) if both else None
@@ -85,37 +91,51 @@ class _KernelSum:
                 nearest = -2 * (shift + jnp.log(added + jnp.exp(-_SAFE_LOG)))
                 failed |= tolerance.doubts(sides[side].norm, jnp.maximum(nearest, 0)).any()
 
-        def careful(_: Any) -> Any:
+        def careful() -> Any:
             exponents = -0.5 * distances.squared_distances(pair, tolerance, parts)
             rows, columns = _log_sums(pair, exponents, column_state is not None)
-            return False, (row_state + rows, columns and column_state + columns)
+            return row_state + rows, columns and column_state + columns
 
-        return lax.while_loop(lambda carry: carry[0], careful, (failed, tuple(hopeful)))[1]
+        return _redo_if(failed, careful, tuple(hopeful))
 
 
 def _strengths(parts: Any, rows: Any, columns: Any) -> tuple[jax.Array, Any, Any]:
     """Each side's `extra` is (weights, log sums, their cotangents), with None where it has none."""
-    asking = [(0, rows, columns[0])] + [(1, columns, rows[0])] * (columns[1] is not None)
-    log_sums = jnp.concatenate([extra[1] for _, extra, _ in asking])
+    cross, row_term, column_term = parts
+    (row_weights, row_sums, row_seed), (column_weights, column_sums, column_seed) = rows, columns
 
-    def weigh(shared_pivot: bool) -> tuple[jax.Array, Any, Any]:
-        exponents = -0.5 * distances.rough_distances(*parts)
-        strength: Any = 0
-        on_weights = [jnp.zeros(size, exponents.dtype) for size in exponents.shape]
-        for side, (_, log_sum, cotangent), weights in asking:
-            log_sum, cotangent = (jnp.expand_dims(each, 1 - side) for each in (log_sum, cotangent))
-            pivot = log_sums.max() if shared_pivot else log_sum
-            # The cap binds only beside a zero weight, where it keeps 0 * inf away.
-            kernels = jnp.exp(jnp.minimum(exponents - pivot, _SAFE_LOG))
-            factor = cotangent * jnp.exp(pivot - log_sum)
-            strength += kernels * (factor * jnp.expand_dims(weights, side))
-            on_weights[1 - side] = (kernels * factor).sum(side)
-        return strength, on_weights[0], on_weights[1]
+    def kernels_over(pivot: jax.Array) -> jax.Array:
+        exponents = cross - (row_term[:, None] / 2 + pivot) - column_term[None] / 2
+        # The cap binds only beside a zero weight, where it keeps 0 * inf away.
+        return jnp.exp(jnp.where(exponents < _SAFE_LOG, exponents, _SAFE_LOG))
 
-    if len(asking) == 1:
-        return weigh(shared_pivot=False)
-    # With one pivot, both sides' exponentials are the same, and XLA takes them once.
-    return lax.cond(jnp.ptp(log_sums) < 60, lambda: weigh(True), lambda: weigh(False))
+    def rows_ask() -> tuple[jax.Array, Any, Any]:
+        shares = kernels_over(row_sums[:, None]) * row_seed[:, None]
+        return shares * column_weights[None], jnp.zeros_like(row_term), shares.sum(0)
+
+    def both_ask() -> tuple[jax.Array, Any, Any]:
+        strength, _, on_columns = rows_ask()
+        shares = kernels_over(column_sums[None]) * column_seed[None]
+        return strength + shares * row_weights[:, None], shares.sum(1), on_columns
+
+    if column_sums is None:
+        return rows_ask()
+    # While the log sums lie close together, one exponential serves both sides.
+    log_sums = jnp.concatenate([row_sums, column_sums])
+    pivot = log_sums.max()
+    kernels = kernels_over(pivot)
+    by_row, by_column = (
+        row_seed * jnp.exp(pivot - row_sums),
+        column_seed * jnp.exp(pivot - column_sums),
+    )
+    # A product, since broadcasts would stop XLA from vectorizing the exponential beside them.
+    factors = jnp.stack([by_row, row_weights]), jnp.stack([column_weights, by_column])
+    hopeful = (
+        kernels * jnp.einsum("ki,kj->ij", *factors, precision="highest"),
+        (kernels * by_column[None]).sum(1),
+        (kernels * by_row[:, None]).sum(0),
+    )
+    return _redo_if(pivot - log_sums.min() > 60, both_ask, hopeful)
 
 
 @on_shards

@@ -7,7 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbound._checks import AnyArray, as_real, as_rows, float_dtype, is_traced, namespace, require
+from jaxbound._checks import (
+    AnyArray,
+    as_real,
+    as_rows,
+    float_dtype,
+    namespace,
+    on_host,
+    require,
+)
 from jaxbound._whitening import Moments
 from jaxbound.pairwise.layout import Tiling
 
@@ -46,15 +54,6 @@ class Units(NamedTuple):
     @property
     def log_size(self) -> np.ndarray:
         return self.exponent * np.log(2.0)
-
-
-def on_host(array: Any) -> Any:
-    """A NumPy view of an array that lies on one CPU device, so that its size compiles nothing."""
-    if isinstance(array, jax.Array) and not is_traced(array):
-        device, *others = array.sharding.device_set
-        if device.platform == "cpu" and not others:
-            return np.asarray(array)
-    return array
 
 
 def per_row(values: Any, name: str, rows: int) -> AnyArray:

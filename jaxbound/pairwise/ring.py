@@ -161,21 +161,32 @@ def _start(layout: Layout, _: None, block: Any, *, reduction: Reduction) -> tupl
     return None, reduction.start(block)
 
 
+def _fold_round(
+    reduction: Reduction, shared: Any, rows: Tile, guest: Any, span: Any, states: Any, *, own: bool
+) -> tuple[Any, Any]:
+    """One tile of rows against a span of the guest's tiles. `states` has the state of each."""
+    held = shared.hold(rows.read())
+
+    def fold_tile(column: jax.Array, states: Any) -> Any:
+        row_state, guest_state = states[0], Tile(states[1], column)
+        pair = Pair(shared, rows, Tile(guest, column), own and rows.position == column, held)
+        row_state, column_state = reduction.fold(pair, row_state, guest_state.read())
+        return row_state, guest_state.write(column_state)
+
+    return lax.fori_loop(span[0], span[1], fold_tile, states)
+
+
 @on_shards
 def _fold_own(layout: Layout, counts: Any, local: Any, *, reduction: Reduction) -> tuple[None, Any]:
     (shared, used, _, first, last), (block, state) = counts, local
 
     def fold_round(round_: jax.Array, state: Any) -> Any:
-        # Last tile first: so every tile meets itself before it meets any other.
-        row = used - 1 - round_
-        held = shared.hold(Tile(block, row).read())
-
-        def fold_tile(column: jax.Array, state: Any) -> Any:
-            pair = Pair(shared, Tile(block, row), Tile(block, column), row == column, held)
-            states = reduction.fold(pair, Tile(state, row).read(), Tile(state, column).read())
-            return Tile(Tile(state, column).write(states[1]), row).write(states[0])
-
-        return lax.fori_loop(row, used, fold_tile, state)
+        row = used - 1 - round_  # Last tile first: so each meets itself before it meets any other.
+        states = Tile(state, row).read(), state
+        row_state, state = _fold_round(
+            reduction, shared, Tile(block, row), block, (row, used), states, own=True
+        )
+        return Tile(state, row).write(row_state)
 
     return None, lax.fori_loop(first, last, fold_round, state)
 
@@ -191,22 +202,15 @@ def _fold_ring(
         step, row = jnp.divmod(round_, used)
         if layout.devices > 1:
             visitor = lax.cond(row == 0, functools.partial(_pass, layout, 1), lambda v: v, visitor)
-        guest, guest_state = visitor
-        start, held = jnp.zeros_like(row), shared.hold(Tile(block, row).read())
+        start = jnp.zeros_like(row)
         if symmetric and layout.devices % 2 == 0:
             # Opposite devices hold the same two blocks at the last step, and take a triangle each.
             half = layout.devices // 2
             upper = lax.axis_index(layout.axes) >= half
             start = jnp.where(step == half - 1, row + upper, start)
-
-        def fold_tile(column: jax.Array, states: Any) -> Any:
-            row_state, guest_tile = states[0], Tile(states[1], column)
-            pair = Pair(shared, Tile(block, row), Tile(guest, column), False, held)
-            row_state, column_state = reduction.fold(pair, row_state, guest_tile.read())
-            return row_state, guest_tile.write(column_state)
-
-        row_state, guest_state = lax.fori_loop(
-            start, columns_used, fold_tile, (Tile(state, row).read(), guest_state)
+        guest, states = visitor[0], (Tile(state, row).read(), visitor[1])
+        row_state, guest_state = _fold_round(
+            reduction, shared, Tile(block, row), guest, (start, columns_used), states, own=False
         )
         return Tile(state, row).write(row_state), (guest, guest_state)
 

@@ -69,6 +69,17 @@ def test_units_and_offsets(plain, unit, offset):
     assert moved.value / unit**2 == pytest.approx(float(floor(plain).value), rel=2e-3)
 
 
+def test_an_error_beyond_float32_stays_finite():
+    found = floor(jb.survey(X.astype(float) * 1e25), [1, 30], [1e25, 1e27])
+    assert 1e37 < found.value[0] < np.inf
+    assert found.value[1] == 0
+
+
+def test_constant_columns_change_nothing(plain):
+    padded = np.insert(X, np.full(32, 5), 7, axis=1)
+    assert floor(jb.survey(padded)).value == pytest.approx(float(floor(plain).value), rel=1e-6)
+
+
 def test_jit_and_gradient(with_entropy):
     slope = jax.jit(jax.vmap(jax.grad(lambda k, latent: floor(with_entropy, latent, k).value)))
     k, latent = np.float32([3, 0.3, 30, 1e30, 1, -1]), np.float32([1, 3, 4, 40, -1, 1])
@@ -76,6 +87,7 @@ def test_jit_and_gradient(with_entropy):
     above, below = (floor(with_entropy, latent[:4], k[:4] * f).value for f in (1.003, 0.997))
     np.testing.assert_allclose(found[:4], (above - below) / (0.006 * k[:4]), rtol=0.02)
     assert found[3] == 0
+    assert -np.inf < slope(np.zeros_like(k), latent)[1] <= 0
     assert jnp.isnan(jax.jit(floor)(with_entropy, latent, k).value[4:]).all()
 
 
