@@ -23,6 +23,7 @@ CASES = (
     (100, 2, 5000, 20, "frobenius"),
     (100, 48, 5000, 20, "frobenius"),
     (784, 60, 500, 40, "frobenius"),
+    (784, 60, 500, 150, "frobenius"),
     (100, 48, 5000, 5, "spectral"),
 )
 
@@ -103,6 +104,7 @@ def report_torch():
         lines.append(
             [
                 *describe(dim, latent, rows),
+                epochs,
                 norm,
                 *(f"{each.warm / steps * 1e6:.0f}" for each in (ours, peer)),
                 f"{peer.warm / ours.warm:.1f}×",
@@ -110,13 +112,13 @@ def report_torch():
                 f"{ours.result:.2f}, {peer.result:.2f}",
             ]
         )
-    header = ["widths", "N", "norm", "µs a step", "PyTorch", "ratio", "compiling, s", "final MSEs"]
-    print_table(header, lines)
+    header = ["widths", "N", "epochs", "norm", "µs a step", "PyTorch", "ratio", "compiling, s"]
+    print_table([*header, "final MSEs"], lines)
 
 
 def report_watching():
     lines = []
-    for dim, latent, rows, epochs, _ in CASES[:-1]:
+    for dim, latent, rows, epochs, _ in CASES[:4]:
         bare, watched = watching(dim, latent, rows, 2 * epochs).values()
         lines.append([*describe(dim, latent, rows), f"{watched.warm / bare.warm - 1:+.0%}"])
     print_table(["widths", "N", "cost of watching"], lines)
