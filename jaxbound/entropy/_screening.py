@@ -124,10 +124,12 @@ def _check_columns(ordered: np.ndarray, widths: np.ndarray, names: np.ndarray) -
     for index, (column, width, name) in enumerate(zip(ordered, widths, names, strict=True)):
         starts = np.flatnonzero(np.diff(column, prepend=-np.inf))
         values, counts = column[starts], np.diff(starts, append=count)
-        pairs, top = np.sum(counts * (counts - 1)) / 2, counts.argmax()
+        if len(values) == 1:  # Only rows outside the probe differ.
+            values, counts = np.append(values, np.inf), np.append(counts, 0)
+        pairs, top = np.sum(counts * (counts - 1)) / 2, int(counts.argmax())
         coarse = pairs > 4 + _COARSE * count**2 / 2
-        around = np.median(counts[max(0, top - 5) : top + 6])
-        atom = counts[top] > max(5 * around + 5, _ATOM * count) and len(values) > 2
+        around = np.median(np.delete(counts[max(0, top - 5) : top + 6], min(top, 5)))
+        atom = counts[top] > max(5 * around + 5, _ATOM * count)
         spacing = np.diff(values).min(initial=np.inf)
         if width == 0:
             tied[index] = pairs > 0
