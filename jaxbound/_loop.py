@@ -27,6 +27,9 @@ def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
     from rich.progress import track
 
     console = Console(stderr=True)
+    if console.is_jupyter:
+        yield from _in_notebook(items, done, description)
+        return
     yield from track(
         items[done:],
         description,
@@ -34,8 +37,22 @@ def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
         completed=done,
         console=console,
         transient=True,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=not console.is_terminal,
     )
+
+
+def _in_notebook(items: Sequence[Item], done: int, description: str) -> Iterator[Item]:
+    """Show a percentage, since rich's bar needs ipywidgets, which many kernels lack."""
+    from IPython.display import Pretty, display
+
+    line, shown = display(Pretty(""), display_id=True), None
+    try:
+        for index in range(done, len(items)):
+            if (text := f"{description}: {100 * index // len(items)}%") != shown:
+                line.update(Pretty(shown := text))
+            yield items[index]
+    finally:
+        line.update(Pretty(""))
 
 
 def run_chunks(

@@ -10,6 +10,7 @@ from flax import struct
 from jaxbound import _storage
 from jaxbound._checks import is_traced, namespace
 from jaxbound._constant import Lipschitz
+from jaxbound._summary import summary
 from jaxbound.autoencoder.model import Params, SigmoidAutoencoder, SupervisedAutoencoder
 
 _KIND = "training run"
@@ -45,6 +46,9 @@ class History:
     def lipschitz(self) -> Lipschitz:
         """The decoder's certified K at each record."""
         return Lipschitz(log=self.log_lipschitz)
+
+    def __repr__(self) -> str:
+        return summary("History", vars(self))
 
 
 def extended(history: History | None, epoch: int, record: dict[str, Any]) -> History:

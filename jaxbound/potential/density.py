@@ -24,6 +24,7 @@ from jaxbound._checks import (
 )
 from jaxbound._estimate import Estimate
 from jaxbound._loop import with_progress
+from jaxbound._summary import summary
 from jaxbound.potential.bases import Base, Custom, Mixture, Uniform
 from jaxbound.potential.models import Potential, RandomFeatures, ResidualFlow, TwoLayer
 
@@ -75,6 +76,9 @@ class History(NamedTuple):
     held_out: Any
     efficiency: Any  # The effective sample size of log Z, as a share of the points drawn.
     norm: Any
+
+    def __repr__(self) -> str:
+        return summary("History", self._asdict())
 
 
 @struct.dataclass

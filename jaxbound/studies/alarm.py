@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxbound._checks import as_real, float_dtype, require
+from jaxbound._summary import summary
 from jaxbound.floors import Survey, mse_floor
 
 # A floor below this share of the training error is too far off for silence to mean anything.
@@ -23,6 +24,7 @@ class Comparison:
 
     Attributes:
         floor: that floor.
+        certified: the part of it that assumes no entropy.
         alarm: whether the training error is below it.
         gap: the floor minus the training error, or 0: the least that the generalization gap is.
         can_alarm: false where silence says nothing, since the floor is under 1% of the training
@@ -31,10 +33,14 @@ class Comparison:
     """
 
     floor: Any
+    certified: Any
     alarm: Any
     gap: Any
     can_alarm: Any
     conditional: Any
+
+    def __repr__(self) -> str:
+        return summary("Comparison", vars(self))
 
 
 def compare_to_floor(
@@ -73,6 +79,7 @@ def _compare(error: Any, floor: Any, certified: Any, surveyed: Any, trained: Any
     crossable = (surveyed >= _SURVEYED_PER_TRAINED * trained) | (floor > certified)
     return Comparison(
         floor=floor,
+        certified=certified,
         alarm=alarm,
         gap=jnp.maximum(floor - error, 0),
         can_alarm=alarm | (crossable & (floor > NEGLIGIBLE * error)),
