@@ -5,6 +5,7 @@ from . import entropy as entropy
 from . import files as files
 from . import floors as floors
 from . import lipschitz as lipschitz
+from . import plot as plot
 from . import potential as potential
 from . import studies as studies
 from ._constant import Lipschitz as Lipschitz

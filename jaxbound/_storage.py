@@ -12,18 +12,32 @@ FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 
 
-def save(path: PathLike, kind: str, content: dict[str, Any], *, overwrite: bool) -> None:
-    """Write nested dicts and lists of arrays, numbers, strings and None, all or nothing."""
+def require_writable(path: PathLike, *, overwrite: bool) -> None:
+    """Raise unless `write` may put a file there."""
     path = Path(path)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder: give a file's name.")
     if path.exists() and not overwrite:
         raise FileExistsError(f"{path} exists: choose another name, or pass overwrite=True.")
-    packed = serialization.msgpack_serialize(
-        {"jaxbound": FORMAT_VERSION, "kind": kind, "content": content}
-    )
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_bytes(packed)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"{path} cannot be written: make the folder {path.parent} first.")
+    if not os.access(path.parent, os.W_OK | os.X_OK):
+        raise PermissionError(f"{path} cannot be written: its folder is read-only.")
+
+
+def write(path: PathLike, data: bytes, *, overwrite: bool) -> None:
+    """Write a file, all or nothing."""
+    require_writable(path, overwrite=overwrite)
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        draft = Path(folder, Path(path).name)
+        draft.write_bytes(data)
         draft.replace(path)
+
+
+def save(path: PathLike, kind: str, content: dict[str, Any], *, overwrite: bool) -> None:
+    """Write nested dicts and lists of arrays, numbers, strings and None."""
+    stored = {"jaxbound": FORMAT_VERSION, "kind": kind, "content": content}
+    write(path, serialization.msgpack_serialize(stored), overwrite=overwrite)
 
 
 def load(path: PathLike, kind: str) -> dict[str, Any]:

@@ -113,6 +113,28 @@ def test_floor_without_a_constant_gives_the_least_one(run):
     assert both[0]["least_lipschitz_conditional"] > both[0]["least_lipschitz"]
 
 
+@pytest.mark.parametrize(
+    ("question", "drawn"),
+    [("--lipschitz 5 --target 0.3", "certified floor, K ≤ 5"), ("--target 0.3", "least K")],
+)
+def test_floor_saves_a_plot_and_replaces_it_only_if_asked(question, drawn, run, tmp_path):
+    picture, command = tmp_path / "f.svg", f"{FLOOR} {question} --plot f.svg"
+    picture.write_text("mine")
+    assert "f.svg exists: choose another name, or pass --overwrite" in run(command, 1)
+    assert picture.read_text() == "mine"
+    assert run(f"{command} --overwrite --json")["plot"] == "f.svg"
+    assert drawn in picture.read_text("utf-8")
+
+
+def test_a_plot_that_cannot_be_saved_is_refused_before_the_survey(run, monkeypatch):
+    monkeypatch.setattr(jb, "survey", lambda *_, **__: pytest.fail("surveyed"))
+    command = f"{FLOOR} --lipschitz 5 --plot"
+    assert "make the folder absent first" in run(f"{command} absent/f.png", 1)
+    assert "must end in one of .png" in run(f"{command} x.npy --overwrite", 1)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert 'pip install ".[plot]"' in run(f"{command} f.png", 1)
+
+
 def test_a_subsample_is_mentioned(run, monkeypatch):
     survey = jb.survey
     monkeypatch.setattr(jb, "survey", lambda x, **options: survey(x, max_rows=499, **options))
@@ -180,6 +202,7 @@ def test_a_bad_file_gets_one_line(command, content, message, run, tmp_path):
         (f"{FLOOR} --lipschitz 1 --delta 1", 2, "--delta"),
         (f"{FLOOR} --target 0", 2, "--target"),
         (f"{FLOOR} --lipschitz 1 --min-variance 0.1", 1, "no effect without --entropy kde"),
+        (f"{FLOOR} --lipschitz 1 --overwrite", 2, "no effect without --plot"),
         ("entropy x.npy --k 5", 1, "no effect without --method knn"),
     ],
 )

@@ -22,6 +22,7 @@ _AS_FLAGS = {
     r"\b(step|groups|delta)=(?=[\s.,)]|$)": r"--\1",
     r"\bmin_variance\b": "--min-variance",
     r"\bentropy\.principal\b": "the estimator 'principal'",
+    r"overwrite=True": "--overwrite",
     r"give the key of": "give --key with",
 }
 
@@ -41,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except MemoryError as error:
         return _fail(f"Out of memory: use fewer rows. {error}")
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         return _fail(str(error))
     finally:
         signal.signal(signal.SIGINT, before)

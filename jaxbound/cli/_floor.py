@@ -1,6 +1,7 @@
 """`jaxbound floor`."""
 
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ _RANGES = {"sigmoid": "[0,1]", "tanh": "[-1,1]"}
 
 def compute(options: Namespace) -> Report:
     given = _data.estimator_options(options, options.entropy)
+    if options.plot is not None:
+        jb.plot.check_path(options.plot, overwrite=options.overwrite)
     x, report = _data.load(options)
     entropy, estimates = options.entropy, []
     if isinstance(entropy, str):
@@ -22,7 +25,26 @@ def compute(options: Namespace) -> Report:
     key, mesh = _data.random_key(options), _data.local_mesh()
     survey = jb.survey(x, entropy=entropy, delta=options.delta, key=key, mesh=mesh)
     answers = answer(survey, options.latent, options.lipschitz, options.code, options.target)
-    return report | answers | {"estimates": estimates}
+    if options.plot is not None:
+        _save_plot(survey, options)
+    return report | answers | {"estimates": estimates, "plot": options.plot}
+
+
+def _save_plot(survey: Any, options: Namespace) -> None:
+    from matplotlib.figure import Figure  # Not pyplot, which would look for a display.
+
+    ax = Figure(layout="constrained").subplots()
+    latent, k, target, code = options.latent, options.lipschitz, options.target, options.code
+    if k is None:
+        jb.plot.least_lipschitz(survey, latent, target, code=code, ax=ax)
+    else:
+        jb.plot.floors(survey, latent, k, code=code, target=target, ax=ax)
+    ax.set_title(f"{Path(options.file).name}, code in {_box(code)}", parse_math=False)
+    jb.plot.save(ax, options.plot, overwrite=options.overwrite)
+
+
+def _box(code: Any) -> str:
+    return _RANGES[code] if isinstance(code, str) else f"a box of side {code:g}"
 
 
 def answer(survey: Any, latent: list[int], k: Any, code: Any, target: Any) -> Report:
@@ -58,9 +80,8 @@ def _floors(survey: Any, latent: list[int], code: Any, k: float, target: Any) ->
 
 
 def _needs(survey: Any, latent: list[int], code: Any, target: float) -> Report:
-    entropies = survey.entropies
-    surveys = {"certified": survey.replace(entropies=entropies._make(e[:0] for e in entropies))}
-    surveys |= {"conditional": survey} if len(entropies.value) else {}
+    surveys = {"certified": survey.certified_only()}
+    surveys |= {"conditional": survey} if len(survey.entropies.value) else {}
     columns = {"pca": survey.pca_errors.take(latent, mode="clip")}
     for kind, each in surveys.items():
         least = jb.floors.least_lipschitz(each, latent, target, code=code)
@@ -75,6 +96,8 @@ def _needs(survey: Any, latent: list[int], code: Any, target: float) -> Report:
 def show(report: Report) -> None:
     note(_data.heading(report))
     show_answer(report)
+    if report["plot"] is not None:
+        note(f"The plot is in {report['plot']}.")
 
 
 def show_answer(report: Report) -> None:
@@ -85,8 +108,7 @@ def show_answer(report: Report) -> None:
         f"Errors are squared and summed over the {report['features']:,} features. PCA is the "
         "held-out error of PCA: it can be reached, though maybe not with such a decoder."
     )
-    code, k = report["code"], report["lipschitz"]
-    box = _RANGES[code] if isinstance(code, str) else f"a box of side {code:g}"
+    box, k = _box(report["code"]), report["lipschitz"]
     decoder = "" if k is None else f", and a decoder with Lipschitz constant K ≤ {k:g}"
     note(
         f"Certified figures hold with probability {100 * (1 - report['delta']):.10g}%, whatever "

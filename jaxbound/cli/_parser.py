@@ -70,6 +70,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         commands.choices[options.command].error(
             "give --lipschitz for floors, or --target for the least K that an error needs"
         )
+    if options.command == "floor" and options.overwrite and options.plot is None:
+        commands.choices["floor"].error("--overwrite has no effect without --plot")
     return options
 
 
@@ -111,6 +113,8 @@ def _floor(command: Any) -> None:
         default=0.01,
         help="the chance that a certified floor may fail (default: 0.01)",
     )
+    add("--plot", metavar="FILE", help="also save a picture: .png, .pdf, .svg or .jpg")
+    add("--overwrite", action="store_true", help="let --plot replace an existing file")
     _data(command)
 
 

@@ -1,5 +1,6 @@
 """The slow step: one look at the data, kept as a small summary."""
 
+import dataclasses
 import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -49,6 +50,10 @@ class Survey:
     quantizers: Quantizers
     entropies: Entropies
     pca_errors: Any
+
+    def certified_only(self) -> "Survey":
+        """This survey without its entropies, so that nothing from it is conditional."""
+        return dataclasses.replace(self, entropies=Entropies(*(e[:0] for e in self.entropies)))
 
     def save(self, path: _storage.PathLike, *, overwrite: bool = False) -> None:
         """Write the survey to a file of a few kilobytes."""
