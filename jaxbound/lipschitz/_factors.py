@@ -7,10 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbound._checks import as_real, float_dtype, namespace, require, require_choice, require_count
+from jaxbound._checks import (
+    as_real,
+    float_dtype,
+    is_traced,
+    namespace,
+    on_host,
+    require,
+    require_choice,
+    require_count,
+)
 from jaxbound._constant import Lipschitz, log_lipschitz
 
-# Each one's slope lies between 0 and this. For leaky ReLU that takes a leak in [0, 1].
+# Each one's slope lies between 0 and this. Leaks outside [0, 1] go through `leak_gain`.
 SLOPES = {"sigmoid": 0.25, "tanh": 1.0, "relu": 1.0, "leaky_relu": 1.0, "identity": 1.0}
 
 
@@ -37,27 +46,31 @@ def bounded_weights(dim: Any, layers: Any, activations: Any, max_weight: Any = 1
     return _repeated(logs, layers, activations)
 
 
-def activation(name: Any) -> Lipschitz:
+def activation(name: Any, *, leak: Any = None) -> Lipschitz:
     """The greatest slope of "sigmoid", "tanh", "relu", "leaky_relu" or "identity".
+
+    A leaky ReLU whose slope below 0 may lie outside [0, 1] needs that `leak`, as in `certify`.
 
     >>> print(f"{activation('sigmoid').value:.2f}")
     0.25
     """
-    return product(log_slopes(name, 1))
+    return product([*log_slopes(name, 1), leak_gain(leak, activation_names(name, 1))[0]])
 
 
 def upsampling(factors: Any, *, mode: Any, align_corners: Any = None) -> Lipschitz:
     """K = √∏ factors, for enlarging by one whole factor a spatial axis.
 
-    `mode` is "nearest" or "linear" (bilinear, on two axes). Linear interpolation is covered with
+    `mode` is "nearest" or "linear" (also called "bilinear" and "trilinear"), which is covered with
     half-pixel centres only, as in `jax.image.resize` and Keras: say so with `align_corners=False`.
 
     >>> print(f"{upsampling((2, 2), mode='nearest').value:.2f}")
     2.00
     """
-    require_choice(mode, "mode", ("nearest", "linear"))
-    if mode == "linear" and align_corners is not False:
+    require_choice(mode, "mode", ("nearest", "linear", "bilinear", "trilinear"))
+    if mode != "nearest" and align_corners is not False:
         raise ValueError("Linear upsampling is covered only with align_corners=False: pass that.")
+    if np.ndim(factors) == 1:  # PyTorch keeps whole factors as floats.
+        factors = [int(f) if isinstance(f, float) and f.is_integer() else f for f in factors]
     return product([math.log(factor) / 2 for factor in per_axis(factors, "factors")])
 
 
@@ -69,7 +82,9 @@ def batch_norm(scale: Any, variance: Any, *, epsilon: Any) -> Lipschitz:
     >>> print(f"{batch_norm([1.0, -3.0], [1.0, 4.0], epsilon=1e-5).value:.2f}")
     1.50
     """
-    scale, variance = as_real(scale, "scale"), as_real(variance, "variance")
+    if scale is None:
+        raise ValueError("scale is None: for a layer without a scale, pass 1.")
+    scale, variance = on_host(as_real(scale, "scale")), on_host(as_real(variance, "variance"))
     epsilon = as_real(epsilon, "epsilon")
     if variance.ndim != 1 or not variance.size or scale.shape not in ((), variance.shape):
         raise ValueError(
@@ -96,21 +111,22 @@ def compose(*parts: Any) -> Lipschitz:
         raise ValueError(
             "compose takes one argument a part: call compose(a, b) or compose(*parts)."
         )
-    return product([log_lipschitz(part) for part in parts])
+    return product([log_lipschitz(part) for part in jax.tree.map(on_host, parts)])
 
 
 def product(logs: Sequence[Any]) -> Lipschitz:
     """The product of the factors with these logs, rounded up. Zero times infinity is 0."""
     xp = namespace(*logs)
-    terms = xp.stack(xp.broadcast_arrays(*(xp.asarray(log, dtype=float) for log in logs)))
+    scalars = all(isinstance(log, float) for log in logs)
+    terms = xp.asarray(logs if scalars else xp.broadcast_arrays(*map(xp.asarray, logs)), float)
     constant = (terms == -xp.inf).any(0) & ~xp.isnan(terms).any(0)
     terms = xp.where(constant[None], 0, terms)
     total = terms.sum(0)
     # The first part covers the sum, and the second its narrowing and the exp that follows.
     slack = (len(logs) + 1) * xp.finfo(total.dtype).eps * abs(terms).sum(0)
     slack += np.finfo(float_dtype()).eps * (2 + abs(total))
-    log = xp.where(constant, -xp.inf, total + jax.lax.stop_gradient(slack))
-    return Lipschitz(log=jax.device_put(log.astype(float_dtype())))
+    log = xp.where(constant, -xp.inf, total + (slack if xp is np else jax.lax.stop_gradient(slack)))
+    return Lipschitz(log=log.astype(float_dtype())[()])
 
 
 def activation_names(activations: Any, layers: int) -> tuple[str, ...]:
@@ -128,6 +144,17 @@ def activation_names(activations: Any, layers: int) -> tuple[str, ...]:
 
 def log_slopes(activations: Any, layers: int) -> list[float]:
     return [math.log(SLOPES[name]) for name in activation_names(activations, layers)]
+
+
+def leak_gain(leak: Any, names: Sequence[str]) -> tuple[Any, bool]:
+    """log max(1, |leak|) for each leaky layer, and whether they are known to be monotone."""
+    if leak is None:
+        return 0.0, True
+    leaks = on_host(as_real(leak, "leak"))
+    require(leaks.size > 0, "leak is empty: give the slope below 0, or None.")
+    require("leaky_relu" in names, "leak is given, but no activation is 'leaky_relu'.")
+    steepest = _log_of(abs(leaks.astype(float)).max(initial=1), "leak's size")
+    return names.count("leaky_relu") * steepest, not is_traced(leaks) and bool((leaks >= 0).all())
 
 
 def per_axis(sizes: Any, name: str) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """A spectral norm that never underestimates, for kernels of any scale."""
 
+import math
 from typing import Any
 
 import jax
@@ -20,26 +21,36 @@ _LARGEST_TO_SQUARE = 160
 _LANCZOS_STEPS = 40
 
 
-def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.matmul(a, b, precision="highest")
+def matmul(a: Any, b: Any) -> Any:
+    return a @ b if isinstance(a, np.ndarray) else jnp.matmul(a, b, precision="highest")
+
+
+def _largest(kernel: np.ndarray) -> float:
+    largest = max(abs(float(kernel.max())), abs(float(kernel.min())))
+    if not largest < np.inf:
+        raise ValueError(_NOT_FINITE)
+    return largest
 
 
 def narrowed(kernel: AnyArray) -> tuple[AnyArray, float]:
     """A kernel that fits the working precision, and the log of the factor taken out of it."""
     if isinstance(kernel, jax.Array):
         return kernel, 0.0
-    largest = float(max(abs(float(kernel.max())), abs(float(kernel.min()))))
-    require(largest < np.inf, _NOT_FINITE)
+    largest = _largest(kernel)
     if largest == 0 or 1e-20 < largest < 1e20:
         return kernel.astype(float_dtype(), copy=False), 0.0
     return (kernel.astype(np.float64) / largest).astype(float_dtype()), float(np.log(largest))
 
 
-def normalized(kernel: jax.Array) -> tuple[jax.Array, Scalar]:
+def normalized(kernel: AnyArray) -> tuple[Any, Any]:
     """A kernel with entries of order 1, and the log of its scale. A zero one becomes all ones."""
     kernel = kernel.astype(float)
+    if isinstance(kernel, np.ndarray):
+        size = _largest(kernel)
+        return (kernel / size, math.log(size)) if size else (kernel + 1, -math.inf)
     largest = lax.stop_gradient(abs(kernel).max())
-    scale = jnp.clip(largest, 1e-30, 1e30)  # Its reciprocal must be a normal float.
+    least = 4 * float(jnp.finfo(kernel.dtype).tiny)
+    scale = jnp.clip(largest, least, 1 / least)  # Its reciprocal must be a normal float.
     zero = largest == 0
     return jnp.where(zero, 1, kernel / scale), jnp.where(zero, -jnp.inf, jnp.log(scale))
 
@@ -56,7 +67,7 @@ def allowance(terms: int, dtype: Any) -> float:
     return (terms + 64) * float(jnp.finfo(dtype).eps) / 2
 
 
-def small_gram(matrix: Inexact[Array, "rows columns"]) -> Square:
+def small_gram(matrix: Inexact[AnyArray, "rows columns"]) -> Any:
     """The smaller of AAᴴ and AᴴA, which have the same largest eigenvalue."""
     adjoint = matrix.conj().T
     return matmul(*((matrix, adjoint) if len(matrix) <= len(adjoint) else (adjoint, matrix)))
@@ -137,13 +148,19 @@ def _top(gram: Square) -> tuple[Scalar, Square]:
     return (_square_repeatedly if len(gram) <= _LARGEST_TO_SQUARE else _estimate_and_verify)(gram)
 
 
-@jax.custom_jvp
-def log_top_eigenvalue(gram: Square) -> Scalar:
+def log_top_eigenvalue(gram: Inexact[AnyArray, "n n"]) -> Any:
     """log λmax of a Gram matrix, from above. Its gradient is finite for repeated eigenvalues."""
+    if isinstance(gram, np.ndarray):
+        return math.log(np.linalg.eigvalsh(gram)[-1])
+    return _log_top_eigenvalue(gram)
+
+
+@jax.custom_jvp
+def _log_top_eigenvalue(gram: Square) -> Scalar:
     return _top(gram)[0]
 
 
-@log_top_eigenvalue.defjvp
+@_log_top_eigenvalue.defjvp
 def _log_top_eigenvalue_jvp(primals: tuple, tangents: tuple) -> tuple[Scalar, Scalar]:
     log_top, projector = _top(*primals)
     return log_top, (projector.conj() * tangents[0]).sum().real * jnp.exp(-log_top)

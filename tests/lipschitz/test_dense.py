@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from jaxbound import bounds, lipschitz
+from jaxbound.lipschitz import _dense
 
 ACTIVATIONS = {
     "sigmoid": (jax.nn.sigmoid, 0.25),
@@ -20,6 +21,13 @@ MIXED = ("relu", "tanh", "sigmoid")
 WIDTHS = (2, 17, 9, 12)  # The first step takes the Woodbury form, and the second does not.
 
 certify = functools.partial(lipschitz.certify, layout="in_out")
+
+
+@pytest.fixture(params=["in NumPy", "compiled"])
+def either_way(request, monkeypatch):
+    """Small kernels stay on the host, so send them the way of large ones too."""
+    if request.param == "compiled":
+        monkeypatch.setattr(_dense, "_MOST_ON_HOST", 0)
 
 
 def random_kernels(widths=WIDTHS, seed=0):
@@ -47,7 +55,7 @@ def assert_just_above(certificate, truth, within=1e-4):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_matches_the_published_recursion(seed, precision):
+def test_matches_the_published_recursion(seed, precision, either_way):
     kernels = random_kernels(seed=seed)
     within = {"float32": 1e-4, "float64": 1e-12}[precision]
     truth, spectral = eclipse_fast(kernels, MIXED), np.prod([norm(w) for w in kernels]) / 4
@@ -56,14 +64,14 @@ def test_matches_the_published_recursion(seed, precision):
     assert_just_above(certify(kernels, MIXED, method="spectral"), spectral, within)
 
 
-def test_layouts_agree():
+def test_layouts_agree(either_way):
     kernels = random_kernels((3, 5, 4))
     found = lipschitz.certify([w.T for w in kernels], "tanh", layout="out_in")
     assert_just_above(found, eclipse_fast(kernels, ["tanh"] * 2))
 
 
 @pytest.mark.parametrize("names", [MIXED, ("leaky_relu", "identity", "identity")])
-def test_no_jacobian_exceeds_it(names):
+def test_no_jacobian_exceeds_it(names, either_way):
     @jax.jit
     def jacobians(kernels, codes):
         def decode(z):
@@ -80,16 +88,16 @@ def test_no_jacobian_exceeds_it(names):
         assert steepest <= certify(kernels, names).value < 15 * steepest
 
 
-def test_exact_with_one_unit_a_layer():
+def test_exact_with_one_unit_a_layer(either_way):
     assert_just_above(certify([[[2.25]], [[-2.25]]], "sigmoid"), 0.31640625)
 
 
-def test_exact_for_scaled_orthogonal_kernels():
+def test_exact_for_scaled_orthogonal_kernels(either_way):
     kernels = [3 * np.linalg.qr(w.T.astype(float))[0].T for w in random_kernels((3, 5, 8))]
     assert_just_above(certify(kernels, "tanh"), 9)
 
 
-def test_linear_layers_are_multiplied_out():
+def test_linear_layers_are_multiplied_out(either_way):
     first, second = random_kernels((3, 5, 8))
     assert_just_above(certify([first, second], "identity"), norm(first.astype(float) @ second))
     second -= np.linalg.pinv(first) @ first @ second  # The product is now all rounding error.
@@ -123,10 +131,39 @@ def test_the_norm_and_its_gradient_on_hard_spectra(size):
     ("scale", "place"),
     [(1e250, np.asarray), (1e-250, np.asarray), (1e37, jax.device_put), (1e-33, jax.device_put)],
 )
-def test_extreme_scales(scale, place):
+def test_extreme_scales(scale, place, either_way):
     kernels = random_kernels()
     found = certify([place(scale * w.astype(float)) for w in kernels], MIXED)
     assert 0 <= found.log - 3 * np.log(scale) - np.log(eclipse_fast(kernels, MIXED)) < 3e-3
+
+
+@pytest.mark.parametrize("scale", [1e250, 1e-250])
+def test_extreme_scales_on_a_device_in_float64(scale, x64, either_way):
+    kernels = [w.astype(float) for w in random_kernels()]
+    found = certify([jax.device_put(scale * w) for w in kernels], MIXED)
+    assert 0 <= found.log - 3 * np.log(scale) - np.log(eclipse_fast(kernels, MIXED)) < 1e-10
+
+
+def test_small_kernels_and_their_composition_compile_nothing(compilations):
+    kernels = jax.device_put(random_kernels((3, 11, 7)))
+    norm_layer = lipschitz.batch_norm(*jax.device_put([np.ones(7), np.ones(7)]), epsilon=0)
+    k = lipschitz.compose(certify(kernels, "relu"), norm_layer, jax.device_put(2.0))
+    assert compilations == []
+    assert_just_above(k, 2 * eclipse_fast(random_kernels((3, 11, 7)), ["relu"] * 2))
+    assert certify([np.zeros((2, 3)), np.ones((3, 2))], "relu").value == 0
+
+
+def test_leaks_above_one_and_below_zero():
+    assert_just_above(certify([[[2.0]], [[1.0]]], "leaky_relu", leak=3), 18)
+    assert_just_above(lipschitz.activation("leaky_relu", leak=[0.2, -4]), 4)
+    # With a leak of -1 this is |z| + |z|, of slope 2, where a monotone unit would allow less.
+    folded, names = [[[1.0, -1.0]], [[1.0], [1.0]]], ["leaky_relu", "identity"]
+    assert certify(folded, names, leak=0.2).value < 1.5
+    assert_just_above(certify(folded, names, leak=-1), 2)
+    assert_just_above(jax.jit(lambda leak: certify(folded, names, leak=leak))(-1.5), 3)
+    for activations, leak in [("relu", 2), ("leaky_relu", np.nan)]:
+        with pytest.raises(ValueError, match="leak"):
+            certify(folded, activations, leak=leak)
 
 
 @pytest.mark.parametrize("method", ["eclipse", "spectral"])
@@ -167,7 +204,7 @@ def test_batches_and_gives_nan_for_traced_nan():
     np.testing.assert_allclose(found, [truth, 8 * truth, np.nan, np.nan], rtol=1e-4)
 
 
-def test_new_weights_do_not_recompile(compilations):
+def test_new_weights_do_not_recompile(compilations, either_way):
     certify(random_kernels(), MIXED)
     compilations.clear()
     certify([w.astype(float) for w in random_kernels(seed=1)], list(MIXED))
@@ -201,12 +238,12 @@ def test_lowers_for_accelerators_with_full_precision_products():
         ([[[1, -np.inf]]], "relu", "NaN or infinity"),
     ],
 )
-def test_refusals(kernels, activations, message):
+def test_refusals(kernels, activations, message, either_way):
     with pytest.raises(ValueError, match=message):
         certify(kernels, activations)
 
 
-def test_refuses_nan_on_a_device_and_an_unknown_layout():
+def test_refuses_nan_on_a_device_and_an_unknown_layout(either_way):
     with pytest.raises(ValueError, match="NaN or infinity"):
         certify([jax.device_put(w * np.nan) for w in random_kernels()], MIXED)
     with pytest.raises(ValueError, match="layout must be one of"):

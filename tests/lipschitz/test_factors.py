@@ -52,6 +52,11 @@ def test_upsampling_is_exact(mode):
     assert truth <= k < truth * (1 + 1e-5)
 
 
+def test_upsampling_takes_what_a_pytorch_layer_keeps():
+    k = lipschitz.upsampling((2.0, 2.0), mode="bilinear", align_corners=False)
+    assert k.value == pytest.approx(2, 1e-5)
+
+
 def test_batch_norm_is_its_steepest_channel():
     scale, variance = np.array([2, -0.5, 0]), np.array([1, 0, 4.0])
     assert lipschitz.batch_norm(scale, variance, epsilon=0.01).value == pytest.approx(5, 1e-5)
@@ -82,6 +87,8 @@ def test_compose():
         (lambda: lipschitz.upsampling([1.5], mode="nearest"), "whole number"),
         (lambda: lipschitz.upsampling([2], mode="cubic"), "mode"),
         (lambda: lipschitz.upsampling([2], mode="linear"), "align_corners"),
+        (lambda: lipschitz.upsampling([2, 2], mode="bilinear"), "align_corners"),
+        (lambda: lipschitz.batch_norm(None, [1], epsilon=0), "pass 1"),
         (lambda: lipschitz.batch_norm([1, 1], [1], epsilon=0), "one entry a channel"),
         (lambda: lipschitz.batch_norm([1], [0], epsilon=0), "above 0"),
         (lambda: lipschitz.compose([1, 2]), "one argument a part"),
