@@ -6,6 +6,7 @@ A file's format is told from its content. A bad file raises ValueError with one 
 import contextlib
 import dataclasses
 import gzip
+import io
 import itertools
 import json
 import math
@@ -170,14 +171,19 @@ def _converter(path: Path, start: bytes) -> str | None:
     lines = start.decode("utf-8-sig", "replace").splitlines()[:20]
     for (skipped, line), delimiter in itertools.product(enumerate(lines), (None, ",", ";")):
         try:
-            if not [float(cell.strip('" ')) for cell in line.split(delimiter)]:
-                continue
+            cells = [float(cell.strip('" ')) for cell in line.split(delimiter)]
         except ValueError:
             continue
+        # By default pandas names columns 0, 1, 2, ..., and adds an unnamed one of row numbers.
+        named = not skipped and len(cells) > 1 and cells == list(range(len(cells)))
+        if not cells or named:
+            continue
+        numbered = skipped and lines[skipped - 1].startswith((",", ";", '""'))
         names = (f"{path.with_suffix('')}{number or ''}.npy" for number in itertools.count())
         target = next(name for name in names if not os.path.exists(name))
         options = f', delimiter="{delimiter}"' if delimiter else ""
         options += f", skiprows={skipped}" if skipped else ""
+        options += f", usecols=range(1, {len(cells)})" if numbered else ""
         options += ", quotechar=chr(34)" if '"' in line else ""
         options += ', encoding="utf-8-sig"' if start.startswith(b"\xef\xbb\xbf") else ""
         source, target = (json.dumps(str(name), ensure_ascii=False) for name in (path, target))
@@ -202,6 +208,10 @@ def _read_span(stream: Any, found: Header, first: int, count: int) -> np.ndarray
     origin, row = stream.tell(), math.prod(rest) * found.dtype.itemsize
     # In Fortran order each column is a run of its own.
     runs = math.prod(rest) if found.fortran_order and count < total else 1
+    order: Any = "F" if found.fortran_order else "C"
+    if runs == 1 and isinstance(stream, io.BufferedReader):  # Its length has been checked.
+        flat = np.fromfile(stream, found.dtype, count * math.prod(rest), offset=first * row)
+        return flat.reshape((count, *rest), order=order)
     data = bytearray()
     for run in range(runs):
         stream.seek(origin + (run * total + first) * (row // runs))
@@ -214,5 +224,4 @@ def _read_span(stream: Any, found: Header, first: int, count: int) -> np.ndarray
     if first + count == total:  # Reading to the end also verifies a compressed file's checksum.
         stream.read(1)
         _require_length(found, stream.seek(0, os.SEEK_END) - origin)
-    order: Any = "F" if found.fortran_order else "C"
     return np.frombuffer(data, found.dtype).reshape((count, *rest), order=order)

@@ -147,7 +147,16 @@ def test_nothing_is_unpickled(write, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["1 2.5\n3\t4\n", "a,b\n1, 2.5\n3,4\n", '\ufeff"1";"2.5"\r\n"3";"4"\r\n']
+    "text",
+    [
+        "1 2.5\n3\t4\n",
+        "a,b\n1, 2.5\n3,4\n",
+        "a,b\n\n1,2.5\n3,4\n",
+        '\ufeff"1";"2.5"\r\n"3";"4"\r\n',
+        ",0,1\n0,1,2.5\n1,3,4\n",  # From pandas, with and without its index, and from R.
+        "0,1\n1,2.5\n3,4\n",
+        '"","a","b"\n"1",1,2.5\n"2",3,4\n',
+    ],
 )
 def test_a_text_table_gets_a_command_that_works_and_overwrites_nothing(text, tmp_path):
     path = tmp_path / "Ada's table.csv"
