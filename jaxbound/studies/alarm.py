@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxbound._checks import as_real, float_dtype, require
@@ -16,6 +17,9 @@ NEGLIGIBLE = 0.01
 # Rows cannot be fitted better than their own certified floor, and another sample of about their
 # number gives about that floor. So a certified alarm needs a survey of many more rows.
 _SURVEYED_PER_TRAINED = 2
+
+# With this many rows, a variance this many times below the survey's certified one is no accident.
+_ROWS_TO_COMPARE, _VARIANCE_RATIO = 16, 2.5
 
 
 @struct.dataclass
@@ -87,12 +91,24 @@ def _compare(error: Any, floor: Any, certified: Any, surveyed: Any, trained: Any
     )
 
 
-def require_matching(survey: Any, dim: int) -> None:
-    """Raise, before any training, unless this is a survey of data with `dim` features."""
+def require_matching(survey: Any, rows: Any) -> None:
+    """Raise, before any training, unless this can be a survey of data like these rows in [0,1].
+
+    A survey of the same data before it was rescaled would give false floors.
+    """
+    count, dim = rows.shape
     if not isinstance(survey, Survey):
         raise ValueError(f"survey must come from jb.survey(x), not be a {type(survey).__name__}.")
     if survey.dim != dim:
         raise ValueError(f"survey is of {survey.dim} features, but x has {dim}: survey this data.")
+    variance = float(np.asarray(rows[:: 1 + count // 4096]).var(0, dtype=np.float64).sum())
+    certified = float(mse_floor(survey, 1, 0.0, code="sigmoid").certified)  # Of a constant.
+    surveyed = float(survey.pca_errors[0])
+    if surveyed > dim or (count >= _ROWS_TO_COMPARE and certified > _VARIANCE_RATIO * variance):
+        raise ValueError(
+            f"survey is of data with a total variance near {surveyed:.3g}, but x has "
+            f"{variance:.3g}, so its floors do not hold for x. Survey the data after rescaling it."
+        )
 
 
 def refutes(floor: Any, held_out_mse: Any, stderr: Any) -> Any:

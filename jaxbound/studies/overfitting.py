@@ -150,8 +150,8 @@ def detect_overfitting(
         raise ValueError(
             "key must be one key. For many seeds, pass `train`'s history to `compare_to_floor`."
         )
-    rows, dim = checked_examples(model, x, options.get("targets"))[0].shape
-    require_matching(survey, dim)
+    rows = checked_examples(model, x, options.get("targets"))[0]
+    require_matching(survey, rows)
     on_device = jax.device_put(survey)
     comparisons: list[Comparison] = []
 
@@ -167,7 +167,7 @@ def detect_overfitting(
                 model.latent,
                 lipschitz,
                 code="sigmoid",
-                train_rows=rows,
+                train_rows=len(rows),
             )
             comparisons.append(jax.tree.map(np.asarray, found))
         return stop_at_alarm and comparisons[-1].alarm

@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 
 from jaxbound import lipschitz
-from jaxbound._checks import as_real, require, require_count
+from jaxbound._checks import as_key, as_real, require, require_count
 from jaxbound._folds import generator, hold_out
 from jaxbound.autoencoder import Run, SigmoidAutoencoder, train
 from jaxbound.autoencoder.examples import unit_rows
@@ -128,7 +128,8 @@ def search_latent(
         validation: the held-out rows. By default a fifth of x is set aside.
     """
     rows = unit_rows(x)
-    require_matching(survey, rows.shape[1])
+    require_matching(survey, rows)
+    require(as_key(key).ndim == 0, "key must be one key: search once for each seed.")
     goal = as_real(target, "target")
     require(goal.ndim == 0 and 0 < goal < np.inf, "target must be one positive, finite number.")
     if checked_limit(max_norm, norm) is None:

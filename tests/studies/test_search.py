@@ -36,6 +36,17 @@ def test_missing_the_target_gives_no_best(search):
     assert search(target=1e-9).skipped == [1, 22]
 
 
+@pytest.mark.parametrize(("scale", "rows"), [(255, 16), (3, 400)])
+def test_a_survey_from_before_rescaling_is_refused(search, cube, scale, rows):
+    with pytest.raises(ValueError, match="after rescaling"):
+        search(survey=jb.survey(scale * cube[1][:rows]))
+
+
+def test_many_keys_are_refused_before_training(search):
+    with pytest.raises(ValueError, match="one key"):
+        search.func(jax.random.split(KEY), **search.keywords)
+
+
 def test_a_refuted_floor_is_reported(search):
     found = search()
     skipped, trained = found.trials
