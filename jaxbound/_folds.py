@@ -16,6 +16,7 @@ from jaxbound._checks import as_key
 
 _WINDOW = 8
 _LEAST_BLOCKS = 20
+_LARGEST_GROUP = 0.75  # A share of the rows.
 _PROBE_VALUES = 2_000_000
 
 
@@ -57,6 +58,11 @@ def make_folds(rng: np.random.Generator, x: Any, count: int, *, groups: Any = No
         what = "distinct rows" if groups is None else "groups with no row in common"
         raise ValueError(
             f"{count} folds need at least {count} {what}, but there are {len(first)}: give more."
+        )
+    if groups is not None and (share := np.bincount(unit).max() / len(x)) > _LARGEST_GROUP:
+        raise ValueError(
+            f"one group holds {share:.1%} of the rows, which leaves too few to fit on while it is "
+            "held out. Split it, or keep only some of its rows."
         )
     longest = len(first) // max(count, _LEAST_BLOCKS)
     memory = min(_memory(x, first), max(1, longest // 4))

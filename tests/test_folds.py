@@ -79,5 +79,7 @@ def test_bad_input_is_named(rng):
         make_folds(rng, x, 5, groups=[1, 2])
     with pytest.raises(ValueError, match="at least 5 groups"):
         make_folds(rng, x, 5, groups=np.arange(20) % 2)
+    with pytest.raises(ValueError, match="one group holds 80"):
+        make_folds(rng, x, 5, groups=np.minimum(np.arange(20), 4))
     with pytest.raises(ValueError, match=r"jax\.random\.key"):
         generator(3)

@@ -96,7 +96,9 @@ def estimate(x: Any, *, step: Any = None, groups: Any = None, key: Any = None) -
 def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None) -> ChosenEstimate:
     """`estimate`, on rows that have been screened."""
     validation = Validation.of(rng, rows, groups)
-    rounds = [validation.round(index) for index in range(FOLDS if len(rows) <= _FEW_ROWS else 1)]
+    # Uneven groups can leave the first fold small however many rows there are.
+    few = len(rows) <= _FEW_ROWS or FOLDS * np.sum(validation.folds.fold == 0) <= _FEW_ROWS / 2
+    rounds = [validation.round(index) for index in range(FOLDS if few else 1)]
     results = _try_models(rounds)
     scores = {name: _held_out(each) for name, each in results.items()}
     if rounds[0].trial.mixture.has_spike and scores["knife"] < min(

@@ -50,8 +50,15 @@ def screen(
     x = np.asarray(as_rows(x, least=LEAST_ROWS))
     require_finite(x)
     groups = None if groups is None else group_labels(groups, len(x))
-    mask = x.max(0) > x.min(0)
+    high, low = x.max(0), x.min(0)
+    mask = high > low
     require(mask.any(), f"every column is constant, {_NO_DENSITY}: check how it was loaded.")
+    sizes = np.abs(np.array([high[mask], low[mask]], np.float64)).max(0)
+    require(
+        (sizes > 1e-140) & (sizes < 1e140),
+        "x has a column too large or too small to square: divide it by its scale, and add the log "
+        "of that scale to the entropy.",
+    )
     step = None if step is None else _checked_step(step, len(mask))
     widths = np.broadcast_to(0.0 if step is None else step, mask.shape)[mask]
 
@@ -167,7 +174,8 @@ def _check_relations(rows: np.ndarray, names: np.ndarray) -> None:
     )
     require(
         whitening(rows, np.full(count, 1 / count)).full_rank,
-        f"x has collinear columns, {_NO_DENSITY}. Drop the dependent ones; or {subspaces}.",
+        f"x has collinear columns, {_NO_DENSITY}. Drop the dependent ones, and any row that lies "
+        f"far enough out to dwarf the others; or {subspaces}.",
     )
     orders = np.argsort(rows[:4096].T)
     kinds = row_labels(np.where(orders[:, :1] < orders[:, -1:], orders, orders[:, ::-1]))
