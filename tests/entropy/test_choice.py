@@ -100,6 +100,15 @@ def test_near_copies_give_no_spike(rng):
     assert "groups=" in repr(result)
 
 
+def test_a_fold_of_one_small_group_does_not_decide(rng, without_all_pairs):
+    x, groups = rng.uniform(size=(COUNT, DIM)), np.r_[0:3, 3 + np.arange(COUNT - 3) % 2]
+    result = entropy.estimate(x, groups=groups, key=jax.random.key(1))
+    assert result.method == "marginals"
+    assert result.scores["gaussian"] == pytest.approx(
+        NORMAL_ENTROPY - DIM * np.log(12) / 2, abs=0.1
+    )
+
+
 def test_groups_do_not_leak(rng):
     groups = rng.permutation(COUNT) // 10
     x = rng.normal(size=(COUNT // 10, DIM))[groups] + rng.normal(0, 1e-3, (COUNT, DIM))
