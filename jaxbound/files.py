@@ -24,7 +24,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_BYTES_AT_ONCE = 2**24
+_BYTES_AT_ONCE = 2**18  # A piece stays in the cache from its checksum to its copy.
 
 
 @dataclasses.dataclass(frozen=True)
