@@ -51,7 +51,7 @@ def row(work, ours, peer, arrays):
 
 def main():
     rng, rows = np.random.default_rng(0), []
-    for widths in [(2, 51, 100), (60, 422, 784), (64, 512, 1024, 3072)]:
+    for widths in [(60, 422, 784), (64, 512, 1024, 3072)]:
         shapes = itertools.pairwise(widths)
         kernels = [rng.standard_normal(shape, np.float32) for shape in shapes]
         for peer in (eclipse, spectral):
