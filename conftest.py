@@ -24,6 +24,16 @@ def precision(request):
         yield request.param
 
 
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """Compile without LLVM's optimizations: for small runs whose subject is not rounding."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+    jax.clear_caches()  # Other modules must test the programs that users get.
+
+
 @pytest.fixture
 def compilations():
     """A list that grows by one each time XLA compiles a program."""

@@ -5,6 +5,7 @@ import numpy as np
 import optax
 import pytest
 from flax import serialization
+from scipy.special import expit
 
 from jaxbound.autoencoder import (
     Run,
@@ -16,18 +17,28 @@ from jaxbound.autoencoder import (
 )
 from jaxbound.autoencoder.step import shuffled_order
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 KEY = jax.random.key(0)
 MODEL = SigmoidAutoencoder(6, 2)
 RNG = np.random.default_rng(0)
 X, HELD_OUT = np.split(RNG.uniform(size=(1123, 2)).repeat(3, axis=1).astype(np.float32), [23])
-SGD = optax.inject_hyperparams(optax.sgd)(1.0)
+# It keeps a key, needs the loss, and has a rate that can be changed without compiling again.
+NOISY = optax.chain(
+    optax.add_noise(1e-6, 0.5, key=KEY),
+    optax.polyak_sgd(2.0),
+    optax.inject_hyperparams(optax.scale)(1.0),
+)
 
 # Most tests share these shapes, and so one compiled program.
 fit = functools.partial(train, model=MODEL, x=X, batch_size=10, validation=HELD_OUT, max_norm=3.0)
 
 
 def errors(params, x):
-    return np.square(np.asarray(jax.jit(MODEL.apply)(params, x), float) - x).sum(axis=1)
+    y, parts = x.astype(float), jax.device_get(params["params"])
+    for layer in (*parts["encoder"].values(), *parts["decoder"].values()):
+        y = expit(y @ layer["kernel"] + layer["bias"])
+    return np.square(y - x).sum(axis=1)
 
 
 def assert_same(first, second, tolerance=0):
@@ -67,9 +78,8 @@ def test_the_constraint_binds_throughout_real_training(norm, order):
 
 
 def test_an_epoch_is_train_step_on_every_row_once():
-    start = fit(KEY, epochs=0).params
-    params, state = start, optax.adam(5e-3).init(start)
-    optimizer = optax.adam(5e-3)
+    params, optimizer = fit(KEY, epochs=0).params, optax.adam(5e-3)
+    state = jax.jit(optimizer.init)(params)
     order = np.asarray(jax.jit(shuffled_order, static_argnums=1)(jax.random.fold_in(KEY, 0), 23))
     for batch in np.split(X[order], [10, 20]):
         before = errors(params, batch).mean()
@@ -113,8 +123,7 @@ def test_resuming_refuses_what_does_not_match():
 
 
 def test_an_optimizer_with_a_key_and_extra_arguments_resumes(tmp_path):
-    optimizer = optax.chain(optax.add_noise(1e-6, 0.5, key=KEY), optax.polyak_sgd(2.0))
-    short = functools.partial(train, KEY, MODEL, X, optimizer=optimizer)
+    short = functools.partial(train, KEY, MODEL, X, optimizer=NOISY)
     short(epochs=20).save(tmp_path / "run")
     resumed = short(epochs=20, resume=Run.load(tmp_path / "run"))
     assert_same(resumed.params, short(epochs=40).params)
@@ -160,12 +169,12 @@ def test_new_values_do_not_recompile(compilations):
 
 @pytest.mark.parametrize(("rate", "epochs"), [(1e6, 20), (np.nan, 5)])
 def test_divergence_is_reported(rate, epochs):
-    short = functools.partial(train, KEY, MODEL, X, optimizer=SGD, record_every=5)
+    short = functools.partial(train, KEY, MODEL, X, optimizer=NOISY, record_every=5)
     run = short(epochs=0)
     assert run.diverged is False
-    count, _, *rest = run.opt_state
+    state = [*run.opt_state[:-1], np.float32(rate)]
     with pytest.warns(RuntimeWarning, match="lower the learning rate"):
-        run = short(epochs=20, resume=run.replace(opt_state=[count, np.float32(rate), *rest]))
+        run = short(epochs=20, resume=run.replace(opt_state=state))
     assert (run.diverged, run.epochs) == (True, epochs)
     assert "DIVERGED" in repr(run)
 
@@ -206,7 +215,7 @@ def test_bad_input_is_refused(changes, message):
 
 
 def test_traced_data_out_of_range_gives_nan():
-    params = fit(KEY, epochs=0).params
-    loss = jax.jit(lambda x: train_step(MODEL, SGD, params, SGD.init(params), x)[2])
+    params, sgd = fit(KEY, epochs=0).params, optax.sgd(1.0)
+    loss = jax.jit(lambda x: train_step(MODEL, sgd, params, sgd.init(params), x)[2])
     assert np.isfinite(loss(X))
     assert np.isnan(loss(2 * X))
