@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbound._checks import as_real, float_dtype, is_traced, namespace, require
+from jaxbound._summary import summary
 
 
 @jax.tree_util.register_dataclass
@@ -25,7 +26,7 @@ class Lipschitz:
 
     def __repr__(self) -> str:
         if is_traced(self.log) or np.shape(self.log) or not hasattr(self.log, "__float__"):
-            return f"Lipschitz(log={self.log})"
+            return summary("Lipschitz", vars(self))
         return f"Lipschitz(log={self.log:.6g}, value={self.value:.6g})"
 
 

@@ -114,9 +114,9 @@ def test_training_marks_the_crossing_and_what_it_assumes(detection, survey, ax):
     assert drawn["training"].get_ydata() == pytest.approx(history.train_mse)
     assert drawn["validation"].get_ydata() == pytest.approx(history.validation_mse)
     assert drawn["certified floor"].get_ydata() == pytest.approx(floor.certified)
-    conditional = drawn["floor, conditional on the entropy"].get_ydata()
+    conditional = drawn["conditional floor"].get_ydata()
     assert conditional[-1] == pytest.approx(floor.conditional[-1])
-    assert drawn["alarm at epoch 20, given the entropy"].get_xdata() == [20, 20]
+    assert drawn["conditional alarm, epoch 20"].get_xdata() == [20, 20]
 
 
 def test_training_draws_each_seed(detection, ax):
@@ -129,7 +129,7 @@ def test_training_draws_each_seed(detection, ax):
 def test_long_records_print_briefly(detection):
     long = jax.tree.map(lambda each: np.tile(each, 100), detection)
     fit_history = History(*np.ones((5, 300)))
-    for result in (long.history, long.comparison, fit_history):
+    for result in (long.history, long.history.lipschitz, long.comparison, fit_history):
         assert "\n" not in repr(result) and len(repr(result)) < 300
     assert "train_mse=[0.9 0.5 ... 0.5 0.001]" in repr(long.history)
 

@@ -36,10 +36,19 @@ def axis(ax: Any) -> Any:
     return ax
 
 
-def legend(*axes: Any) -> None:
-    """One legend for an axis and its twin."""
+def legend(ax: Any) -> None:
+    ax.legend(fontsize="small")
+
+
+def legend_on_top(*axes: Any) -> None:
+    """One legend for an axis and its twin, in room made above curves that leave no corner free."""
     handles = [handle for each in axes for handle in each.get_legend_handles_labels()[0]]
-    axes[-1].legend(handles=handles, fontsize="small")
+    for each in axes:
+        scale = each.yaxis.get_transform()
+        low, high = scale.transform(np.array(each.get_ylim()))
+        room = 0.1 * ((len(handles) + 1) // 2) * (high - low)
+        each.set_ylim(scale.inverted().transform(np.array([low, high + room])), auto=None)
+    axes[-1].legend(handles=handles, fontsize="small", loc="upper center", ncols=2, framealpha=1)
 
 
 def is_geometric(values: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 import jaxbound as jb
 from jaxbound._checks import as_real, as_rows, require, require_finite
-from jaxbound.plot._canvas import axis, legend
+from jaxbound.plot._canvas import axis, legend, legend_on_top
 
 _GRID_SIDE = {1: 2048, 2: 192}  # By dimension.
 _MOST_ROWS = 1000
@@ -54,7 +54,7 @@ def trajectory(result: Any, kl: Any = None, *, ax: Any = None) -> Any:
     right.set_ylabel("RKHS norm")
     if norm.max() > 0:
         right.set_yscale("log", nonpositive="mask")
-    legend(ax, right)
+    legend_on_top(ax, right)
     return ax
 
 
@@ -91,7 +91,7 @@ def density(
     mesh = ax.pcolormesh(*sides, heights, cmap="Blues", vmin=0, rasterized=True)
     ax.figure.colorbar(mesh, ax=ax, label=label)
     if x is not None:
-        ax.plot(*x.T, ".", color="darkorange", markersize=1.5)
+        ax.plot(*x.T, ".", color="darkorange", markersize=2, markeredgewidth=0, alpha=0.7)
     ax.set(xlabel="column 0", ylabel="column 1", xlim=limits[0], ylim=limits[1])
     return ax
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import jaxbound as jb
 from jaxbound.autoencoder.run import recorded_epochs
-from jaxbound.plot._canvas import CERTIFIED, CONDITIONAL, ERROR, axis, legend
+from jaxbound.plot._canvas import CERTIFIED, CONDITIONAL, ERROR, axis, legend_on_top
 
 
 def training(result: Any, *, ax: Any = None) -> Any:
@@ -31,14 +31,13 @@ def training(result: Any, *, ax: Any = None) -> Any:
         draw(ax, history.validation_mse, "validation", color="C1")
     if isinstance(result, jb.studies.Detection):
         comparison = result.comparison
-        label = "certified floor" + ("" if comparison.certified.any() else ": 0, no information")
-        draw(ax, comparison.certified, label, color="black", **CERTIFIED)
+        draw(ax, comparison.certified, "certified floor", color="black", **CERTIFIED)
         if (above := comparison.floor > comparison.certified).any():
             conditional = np.where(above, comparison.floor, np.nan)
-            draw(ax, conditional, "floor, conditional on the entropy", color="black", **CONDITIONAL)
+            draw(ax, conditional, "conditional floor", color="black", **CONDITIONAL)
         if result.epoch is not None:
-            given = ", given the entropy" * bool(comparison.conditional[epoch == result.epoch][0])
-            label = f"alarm at epoch {result.epoch:,}{given}"
+            kind = "conditional " * bool(comparison.conditional[epoch == result.epoch][0])
+            label = f"{kind}alarm, epoch {result.epoch:,}"
             ax.axvline(result.epoch, color="firebrick", linestyle="-.", label=label)
     ax.set(xlabel="epoch", ylabel=ERROR)
 
@@ -48,5 +47,5 @@ def training(result: Any, *, ax: Any = None) -> Any:
         label = "head's validation loss"
         draw(axes[1], history.validation_head, f"{label} (right)", color="C2", linestyle=":")
         axes[1].set_ylabel(label)
-    legend(*axes)
+    legend_on_top(*axes)
     return ax
