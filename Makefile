@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 # Extra arguments for pip, such as a pinned JAX.
 PIN ?=
+# Extra arguments for `make reproduce`, such as --quick.
+ARGS ?=
 
-.PHONY: demo test lint
+.PHONY: demo test lint notebooks reproduce
 
 demo: $(VENV)/installed
 	$(VENV)/bin/jaxbound demo
@@ -15,6 +17,12 @@ lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+notebooks: $(VENV)/installed-dev
+	$(VENV)/bin/python -m pytest --nbmake notebooks/*.ipynb
+
+reproduce: $(VENV)/installed-dev
+	$(VENV)/bin/python -m benchmarks.reproduce $(ARGS)
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

@@ -12,10 +12,10 @@ from benchmarks.timing import print_table
 KEY = jax.random.key(2)
 
 
-def measure():
+def measure(epochs=200):
     """The `Search`, and {skipped size: its held-out error when trained all the same}."""
     x, validation = draw("U", 5000)
-    settings = {"max_norm": 8, "norm": "spectral", "epochs": 200, "validation": validation}
+    settings = {"max_norm": 8, "norm": "spectral", "epochs": epochs, "validation": validation}
     survey = jb.survey(x, entropy=0.0)
     search = jb.studies.search_latent(KEY, x, survey, LATENTS, target=PAPER_TARGET, **settings)
     runs = {

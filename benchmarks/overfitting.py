@@ -1,6 +1,8 @@
 """The paper's overfitting experiments, with floors at each decoder's certified K.
 
 python -m benchmarks.overfitting [synthetic] [probes] [mnist]
+
+Each study takes `shrink`, which divides its epochs, for a quick trial.
 """
 
 import sys
@@ -28,7 +30,7 @@ def entropies(distribution, x):
     return found | {f"`kde`, h = {kde.value:.1f}": kde}
 
 
-def synthetic():
+def synthetic(shrink=1):
     """{case: Detection} on U and TN, with the true entropy and with one from the training rows."""
     found = {}
     for name, distribution in DISTRIBUTIONS.items():
@@ -40,14 +42,14 @@ def synthetic():
                     MODEL,
                     x,
                     jb.survey(x, entropy=entropy),
-                    epochs=epochs,
+                    epochs=epochs // shrink,
                     validation=validation,
                     record_every=interval,
                 )
     return found
 
 
-def probes():
+def probes(shrink=1):
     """{case: Probe} for regression on 50 rows of U and of TN."""
     found = {}
     for name, distribution in DISTRIBUTIONS.items():
@@ -63,14 +65,14 @@ def probes():
             *training,
             jb.survey(training[0], entropy=distribution.entropy),
             task="regression",
-            epochs=100_000,
+            epochs=100_000 // shrink,
             validation=validation,
             record_every=500,
         )
     return found
 
 
-def mnist():
+def mnist(shrink=1):
     """{case: Detection or Probe}, with the floor certified from all 60,000 training images."""
 
     def labelled(part):
@@ -79,7 +81,7 @@ def mnist():
         return jb.files.read(path), jb.files.read(labels).ravel()
 
     (x, y), validation = labelled("train"), labelled("t10k")
-    survey = jb.survey(x)
+    survey = jb.survey(x[: len(x) // shrink])
     found = {}
     for latent, rows, epochs in ((60, 500, 1000), (1, 20, 3000)):
         found[f"MNIST, N={rows}, l={latent}"] = jb.studies.detect_overfitting(
@@ -87,7 +89,7 @@ def mnist():
             jb.autoencoder.SigmoidAutoencoder(784, latent),
             x[:rows],
             survey,
-            epochs=epochs,
+            epochs=epochs // shrink,
             validation=validation[0],
             record_every=epochs // 30,
         )
@@ -98,7 +100,7 @@ def mnist():
         y[:20],
         survey,
         task="classification",
-        epochs=3000,
+        epochs=3000 // shrink,
         validation=validation,
         record_every=50,
     )

@@ -139,6 +139,7 @@ def bounds(dim=2, repeats=20, step_size=2.0, horizon=4000):
     }
 
 
+@functools.cache
 def memorization(steps=1_000_000, learning_rate=0.03, points=1024):
     """Adam on 25 points in one dimension, for the likelihood and for least squares."""
     problem = make_problem(1, 0, 1, rows=25, points=4 * points)
@@ -156,9 +157,8 @@ def memorization(steps=1_000_000, learning_rate=0.03, points=1024):
         "norm": np.asarray(density.norm),
         "w2": np.array([potential.wasserstein(x, problem.test_points, log_q=q) for q in log_q]),
         "regression_norm": np.asarray(regression.norm),
-        "x": x,
-        "points": problem.test_points,
-        "log_q": log_q,
+        "problem": problem,
+        "trajectory": density,
     }
 
 
@@ -198,7 +198,7 @@ def plus_minus(values):
     return "{:.2f} ± {:.2f}".format(*interval(values))
 
 
-def show_exponents():
+def show_exponents(**settings):
     print("Slopes against log n of the geometric mean over repeats, with 95% intervals:")
     rows = [
         (
@@ -210,14 +210,14 @@ def show_exponents():
             f"{runs['mean_kl_slopes'].mean():.2f}, {runs['mean_time_slopes'].mean():.2f}",
             f"{np.mean(runs['time'] == runs['horizon']):.1%}",
         )
-        for dim, runs in exponents().items()
+        for dim, runs in exponents(**settings).items()
     ]
     header = "d", "least KL", "published", "its time", "published", "of arithmetic means", "cut off"
     print_table(header, rows)
 
 
-def show_bounds():
-    found = bounds()
+def show_bounds(**settings):
+    found = bounds(**settings)
     time, deviation = found["time"], np.sqrt(np.mean(found["deviation"] ** 2, 1))
     measured = {"kl": found["kl"].mean(1), "deviation": deviation}
     rows = [
@@ -236,26 +236,25 @@ def show_bounds():
         print(f"For {name} the deviation grows as t^{in_time.mean():.2f} n^{in_n.mean():.2f}.")
 
 
-def show_memorization():
-    found = memorization()
-    shown = sorted({0, found["kl"].argmin(), *np.searchsorted(found["step"], (1e4, 1e5)), 63})
+def show_memorization(**settings):
+    found = memorization(**settings)
+    late = np.searchsorted(found["step"], found["step"][-1] * np.array([0.01, 0.1, 1]))
+    shown = sorted({0, found["kl"].argmin(), *late})
     columns = "kl", "norm", "w2", "regression_norm"
     rows = [[found["step"][at]] + [f"{found[name][at]:.3g}" for name in columns] for at in shown]
     print_table(("step", "KL", "norm", "W₂ to the sample", "regression's norm"), rows)
 
 
-def show_regression():
-    found = regression()
+def show_regression(**settings):
+    found = regression(**settings)
     rate, norm = slope(SIZES, found["error"].mean(1)), found["norm"].max()
     print(f"The regression flow's error falls as n^{rate:.2f}; its norm is at most {norm:.1f}.")
 
 
-def show_dimension():
-    rows = [
-        (dim, plus_minus(slope(SIZES, distances)), plus_minus(exponents()[dim]["kl_slopes"]))
-        for dim, distances in empirical_distance().items()
-    ]
-    print_table(("d", "slope of the sample's W₂", "slope of the least KL"), rows)
+def show_dimension(**settings):
+    distances = empirical_distance(**settings)
+    rows = [(dim, plus_minus(slope(SIZES, each))) for dim, each in distances.items()]
+    print_table(("d", "slope of W₂ between two samples"), rows)
 
 
 EXPERIMENTS = {
