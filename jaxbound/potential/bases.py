@@ -46,12 +46,6 @@ class Mixture:
     factors: Any
     inverses: Any
 
-    @classmethod
-    def of(cls, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> "Mixture":
-        factors = np.linalg.cholesky(covariances)
-        with np.errstate(divide="ignore"):
-            return cls(np.log(weights), means, factors, np.linalg.inv(factors))
-
     @property
     def dim(self) -> int:
         return self.means.shape[1]
@@ -138,7 +132,8 @@ def gaussian_base(mean: Any = 0.0, covariance: Any = 1.0, *, dim: int | None = N
     correlation = covariance / np.outer(np.sqrt(variances), np.sqrt(variances))
     require(np.allclose(correlation, correlation.T, atol=1e-5), message)
     require(np.linalg.eigvalsh(correlation)[0] > 1e-12, message)
-    return Mixture.of(np.ones(1), mean[None], covariance[None])
+    factors = np.linalg.cholesky(covariance)[None]
+    return Mixture(np.zeros(1), mean[None], factors, np.linalg.inv(factors))
 
 
 def custom_base(sample: Callable, log_prob: Callable) -> Custom:
