@@ -7,6 +7,8 @@ from scipy import special
 
 from jaxbound import potential
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 MODEL = potential.RandomFeatures(width=64)
 POINTS = np.linspace(-1, 1, 128, dtype=np.float32)[:, None]
 X = np.random.default_rng(0).normal(0.3, 0.2, (20, 1)).astype(np.float32)
@@ -20,6 +22,11 @@ def variables():
 @pytest.fixture(scope="module")
 def loss(variables):
     return potential.empirical_loss(MODEL, variables, X, POINTS)
+
+
+@jax.jit
+def value_at(loss, a):
+    return loss({"a": a})
 
 
 def features(variables, x):
@@ -36,7 +43,7 @@ def test_a_step_follows_the_formula(variables, loss):
     after = jax.jit(potential.flow_step, static_argnums=1)(loss, sgd, state)
     np.testing.assert_allclose(after.params["a"] - a, 0.5 * velocity, atol=1e-5)
     value = np.mean(on_data @ a / 64) + np.log(np.mean(np.exp(-on_points @ a / 64)))
-    assert loss({"a": a}) == pytest.approx(value, abs=1e-5)
+    assert value_at(loss, a) == pytest.approx(value, abs=1e-5)
 
 
 def test_population_loss_is_kl_plus_a_constant(variables):
@@ -44,7 +51,7 @@ def test_population_loss_is_kl_plus_a_constant(variables):
     target, energies = (features(variables, POINTS) @ a / 64 for a in (best, other))
     loss = potential.population_loss(MODEL, variables, target, POINTS)
     kl = special.rel_entr(special.softmax(-target), special.softmax(-energies)).sum()
-    assert loss({"a": other}) - loss({"a": best}) == pytest.approx(kl, abs=1e-5)
+    assert value_at(loss, other) - value_at(loss, best) == pytest.approx(kl, abs=1e-5)
 
 
 def test_time_means_the_same_at_any_step_size(loss):

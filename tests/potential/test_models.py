@@ -5,6 +5,8 @@ import pytest
 
 from jaxbound import potential
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 KEY = jax.random.key(0)
 GRID = np.linspace(-1, 1, 128, dtype=np.float32)[:, None]
 THREE_MODES = 2 * np.cos(3 * np.pi * GRID[:, 0] + np.pi)
