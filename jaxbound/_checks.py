@@ -68,9 +68,12 @@ def as_real(value: Any, name: str) -> AnyArray:
         if np.ma.is_masked(value):
             raise ValueError(f"{name} has masked entries: drop or fill them.")
         try:
-            value = np.asarray(value.detach() if hasattr(value, "detach") else value)
+            if hasattr(value, "detach"):  # A PyTorch tensor. NumPy has no bfloat16.
+                value = value.detach().float() if "bfloat16" in str(value.dtype) else value.detach()
+            value = np.asarray(value)
             if value.dtype == object:  # Huge integers, or a DataFrame of mixed column types.
                 value = value.astype(np.float64)
+            value = value.astype(value.dtype.newbyteorder("="), copy=False)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if not (jnp.isdtype(value.dtype, ("bool", "integral", "real floating"))):
@@ -87,7 +90,20 @@ def as_rows(x: Any, name: str = "x", *, least: int = 2) -> AnyArray:
     features = int(np.prod(rows.shape[1:]))
     if features == 0:
         raise ValueError(f"{name} has no columns: its shape is {rows.shape}.")
+    _require_exact_integers(on_host(rows), name)
     return rows.reshape(len(rows), features)
+
+
+def _require_exact_integers(x: AnyArray, name: str) -> None:
+    """Rounding would move such rows apart, and so could raise a floor."""
+    bits = np.finfo(np.float64 if namespace(x) is np else float_dtype()).nmant + 1
+    if jnp.issubdtype(x.dtype, jnp.integer) and 8 * x.dtype.itemsize > bits and not is_traced(x):
+        with jax.ensure_compile_time_eval():
+            require(
+                max(int(x.max()), -int(x.min())) <= 2**bits,
+                f"{name} has integers beyond 2^{bits}, which floats cannot hold: "
+                "subtract each column's minimum, and rescale.",
+            )
 
 
 def require_finite(x: AnyArray, name: str = "x") -> Any:

@@ -101,6 +101,8 @@ def moments(
     if xp is np:
         counted = x if weights.all() else x[weights > 0]
         high, low = counted.max(0), counted.min(0)
+        if max(high.max(), -low.min()) > 1e30:  # Float32's differences might overflow.
+            x, high, low = (each.astype(np.float64) for each in (x, high, low))
     else:
         # Adding an infinity fuses into the reduction, where selecting would copy the rows.
         high = greatest((x + jnp.where(weights > 0, 0, -jnp.inf)[:, None]).max(0), axes)
@@ -137,6 +139,8 @@ def whitening(
     columns = moments(x, weights, axes)
     mask = columns.mask(min_variance)
     std = xp.where(mask, columns.std, 1).astype(weights.dtype)
+    matrix: Any
+    filler: Any  # Keeps a masked column's correlation at 1.
     if xp is np:
         standard = x.compress(mask, 1) - columns.mean[mask]
         standard /= std[mask]

@@ -33,7 +33,7 @@ _NO_BEST_WIDTH = (
 )
 
 # Multiples of Silverman's bandwidth. The far end serves tight clusters.
-_LADDER = tuple(2.0**power for power in (*range(2, -8, -1), *range(-8, -21, -2)))
+_LADDER = tuple(2.0**power for power in (*range(2, -16, -1), -17, -20))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Recipe:
     rule: str | None  # None: the bandwidth is given.
     whiten: bool
     every_column: bool  # A density with a given bandwidth is defined on constant columns too.
-    narrowed: bool  # The data came traced, so the caller's jit may have rounded it.
+    narrowed: bool  # The data or its mask came traced: see `resolved`.
 
 
 class Settings(NamedTuple):
@@ -75,7 +75,7 @@ class Kernel(NamedTuple):
 
 def fit_kernel(
     layout: Layout, recipe: Recipe, settings: Settings, data: Cloud, queries: Points | None
-) -> tuple[Kernel, Cloud, Points | None]:
+) -> tuple[Kernel, Cloud, Any]:
     """The kernel, and the data and queries in the coordinates in which it is diagonal."""
     local = (data.points, data.weights, queries)
     kernel, (points, weights, queries) = _fit(layout, settings, local, recipe=recipe)
@@ -114,7 +114,7 @@ def _fit(layout: Layout, settings: Settings, local: Any, *, recipe: Recipe) -> t
     std = jnp.where(mask, std, 1)
     if recipe.narrowed:
         blurred = mask & (16 * columns.rounding_step(value.dtype) > factor * std)
-        checks[UNRESOLVED] = resolved(columns) & ~blurred.any()
+        checks[UNRESOLVED] = resolved(columns, residue, shares, axes) & ~blurred.any()
 
     metric, log_volume = Metric(columns.mean, mask / std), jnp.log(std).sum()
     if recipe.whiten:

@@ -1,5 +1,6 @@
 """The entropy of the Gaussian with the data's covariance."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -46,7 +47,9 @@ def gaussian(x: Any, *, where: Any = None, mesh: Any = None, axis_name: Any = No
         return _estimate(whitened_on_host(x), x, np.ones(len(x)))
     units = units_for(x, where)
     points = place(x, tiling, units, where)
-    (estimate, checks), _ = _on_devices(layout, units.log_size, points, narrowed=is_traced(x))
+    (estimate, checks), _ = _on_devices(
+        layout, units.log_size, points, narrowed=is_traced(x, where)
+    )
     require_all(checks)
     return estimate
 
@@ -55,7 +58,7 @@ def gaussian(x: Any, *, where: Any = None, mesh: Any = None, axis_name: Any = No
 def _on_devices(
     layout: Layout, log_unit: Any, points: Points, *, narrowed: bool
 ) -> tuple[Any, None]:
-    (x, _, present), axes = flat(points), layout.axes
+    (x, residue, present), axes = flat(points), layout.axes
     weights = present.astype(x.dtype)
     shares = weights / total(weights.sum(), axes)
     white = whitening(x, shares, axes=axes)
@@ -63,10 +66,13 @@ def _on_devices(
     checks[NOT_FINITE] = jnp.isfinite(white.mean).all()
     checks |= {NO_COLUMNS: white.mask.any(), COLLINEAR: white.full_rank}
     if narrowed:
-        checks[UNRESOLVED] = resolved(moments(x, shares, axes))
+        checks[UNRESOLVED] = resolved(moments(x, shares, axes), residue, shares, axes)
     estimate = _estimate(white, x, weights, axes)
     value, valid = estimate.value + (white.mask * log_unit).sum(), nan_unless(checks)
-    return (estimate.replace(value=value * valid, stderr=estimate.stderr * valid), checks), None
+    return (
+        dataclasses.replace(estimate, value=value * valid, stderr=estimate.stderr * valid),
+        checks,
+    ), None
 
 
 def _estimate(white: Whitening, x: AnyArray, weights: AnyArray, axes: Axes = ()) -> Estimate:

@@ -38,7 +38,6 @@ from jaxbound.pairwise.points import (
     Units,
     masked_rows,
     nan_unless,
-    per_row,
     place,
     require_all,
     units_for,
@@ -99,7 +98,9 @@ def kde(
         mask, widths = job.white.mask, on_host(kernel.factor) * job.white.std
     else:
         mask = on_host(kernel.mask)
-        widths = on_host(kernel.factor) * on_host(kernel.std) * np.ldexp(1.0, job.units.exponent)
+        widths = on_host(kernel.factor) * on_host(kernel.std)
+        with np.errstate(over="ignore"):  # Under jit, a width beyond float32 is infinite.
+            widths = widths * np.ldexp(1.0, job.units.exponent)
     return estimate.replace(mask=mask, bandwidth=widths * mask)
 
 
@@ -161,9 +162,7 @@ def _job(
     full = covariance == "full"
     every_column = queries is not None and rule is None and not full
     least = 1 if every_column else 2
-    x = as_rows(x, least=least)
-    weights = None if weights is None else per_row(weights, "weights", len(x))
-    x, where, (weights,) = masked_rows(x, where, weights, least=least)
+    x, where, weights = masked_rows(x, where, weights, least=least)
     layout = layout_for(x, mesh, axis_name)
     if queries is not None:
         queries = _as_queries(queries, x.shape[1])
@@ -171,7 +170,7 @@ def _job(
     tiling_for(layout, *x.shape)  # Refuse what cannot fit before reading any of it.
     bandwidth = _checked_bandwidth(bandwidth, x.shape[1])
     min_variance = on_host(as_real(min_variance, "min_variance"))
-    require(min_variance >= 0, "min_variance must be at least 0.")
+    require(min_variance.ndim == 0 and min_variance >= 0, "min_variance must be one number, ≥ 0.")
     if isinstance(weights, np.ndarray) and where is None:
         require(np.isfinite(weights).all() and weights.min() >= 0 < weights.max(), BAD_WEIGHTS)
         weights = weights.astype(np.float64) / weights.max()
@@ -185,7 +184,7 @@ def _job(
             x = x.astype(float_dtype(), copy=False)
         bandwidth, min_variance = np.ones(x.shape[1]), np.zeros(())
 
-    tiling, units = tiling_for(layout, *x.shape), units_for(x, where)
+    tiling, units = tiling_for(layout, *x.shape), units_for(x, where, weights)
     settings = Settings(
         units.lengths(bandwidth),
         units.lengths(min_variance[None] ** 0.5) ** 2,
@@ -194,7 +193,7 @@ def _job(
     )
     weights = None if weights is None else tiling.cut(weights, float_dtype(), where)
     data = Cloud(place(x, tiling, units, where), weights, tiling.used)
-    recipe = Recipe(rule, full and white is None, every_column, is_traced(x))
+    recipe = Recipe(rule, full and white is None, every_column, is_traced(x, where, weights))
     return _Job(tiling, x.shape[1], recipe, settings, data, queries, units, white)
 
 

@@ -12,7 +12,7 @@ from jaxbound._checks import is_traced, require_count
 from jaxbound._estimate import Estimate
 from jaxbound._whitening import total
 from jaxbound.entropy._sample import average
-from jaxbound.pairwise.layout import Layout, layout_for, on_shards, tiling_for
+from jaxbound.pairwise.layout import Layout, flat, layout_for, on_shards, tiling_for
 from jaxbound.pairwise.neighbours import euclidean, squared_neighbours
 from jaxbound.pairwise.points import (
     NO_COLUMNS,
@@ -67,7 +67,7 @@ def knn(
     estimate, checks = _entropy(
         *(tiling, tiling, x.shape[1], units.exponent, place(x, tiling, units, where), tiling.used),
         k=k,
-        narrowed=is_traced(x),
+        narrowed=is_traced(x, where),
     )
     require_all(checks)
     return estimate
@@ -80,21 +80,24 @@ def _entropy(
     frame = euclidean(layout, exponents, points)[0]
     require_all(Checks({NOT_FINITE: frame.finite}))
     squared = squared_neighbours(layout, max(k, 2), k, frame.metric, points, used)
-    return _summarize(layout, frame, (squared, points.present), k=k, narrowed=narrowed)[0]
+    return _summarize(layout, frame, (squared, points), k=k, narrowed=narrowed)[0]
 
 
 @on_shards
 def _summarize(
     layout: Layout, frame: Any, local: Any, *, k: int, narrowed: bool
 ) -> tuple[Any, None]:
-    (squared, present), axes = local, layout.axes
+    (squared, points), axes = local, layout.axes
+    present = points.present
     weights, mask = present.astype(squared.dtype), frame.columns.high > frame.columns.low
     count, dim = total(weights.sum(), axes), mask.sum()
     radius = jnp.where(present, squared[..., k - 1], 1)
     checks = Checks({NOT_FINITE: frame.finite, TOO_FEW_ROWS.format(k + 1): count > k})
     checks |= {NO_COLUMNS: mask.any(), _REPEATED: total((radius <= 0).sum(), axes) == 0}
     if narrowed:
-        checks[UNRESOLVED] = resolved(frame.columns)
+        checks[UNRESOLVED] = resolved(
+            frame.columns, flat(points.residue), flat(weights) / count, axes
+        )
     # Powers of two are taken out exactly, since the logs would cancel against the unit's.
     power = jnp.frexp(jax.lax.stop_gradient(radius))[1]
     log_radius = jnp.log(radius * jnp.ldexp(1.0, -power)) / 2

@@ -24,7 +24,7 @@ def average(values: AnyArray, weights: AnyArray, axes: Axes = ()) -> tuple[Any, 
 
 def whitened_on_host(x: AnyArray, weights: Any = None, min_variance: Any = 0.0) -> Whitening:
     """The float64 whitening of host rows, or the reason why there is none."""
-    require(np.isfinite(x).all(), NOT_FINITE)
+    require(np.isfinite(np.asarray(x)).all(), NOT_FINITE)
     shares = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
     white = whitening(x, shares, min_variance)
     require(white.mask.any(), NO_COLUMNS)

@@ -39,11 +39,12 @@ class Quantizers(NamedTuple):
         """Rescale the limits to at most 1, and find the lines that pass below them."""
         top = limits[0] or 1.0
         limits = limits / top
-        touch = np.linspace(0, max(np.count_nonzero(limits) - 1, 0), _TANGENTS).round().astype(int)
+        touch = np.linspace(0, max(int((limits > 0).sum()) - 1, 0), _TANGENTS).round().astype(int)
         last = len(CENTRES) - 1
         before, after = np.maximum(touch - 1 - touch // 40, 0), touch + 1 + touch // 40
         after = np.minimum(after, last)
         slopes = (limits[before] - limits[after]) / (CENTRES[after] - CENTRES[before])
+        slopes = np.maximum(slopes, 1e-30)  # Flushed to 0 in float32, a line would rule out any K.
         # Each limit also serves the M down to the one before it. Past the last, Q may be 0.
         fewest = np.r_[1, CENTRES + 1]
         intercepts = (np.r_[limits, 0][None] + slopes[:, None] * fewest[None]).min(1)

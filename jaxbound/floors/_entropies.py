@@ -71,7 +71,7 @@ def _from_estimate(estimate: Estimate, x: np.ndarray, rng: np.random.Generator) 
         mask = np.asarray(estimate.mask, bool)
         in_unit_interval = (x.min(0) >= 0) & (x.max(0) <= 1)
         part, shares = noisy.compress(mask, 1), mask
-        widths = np.where(in_unit_interval, 1 + step, np.inf)[mask]
+        widths: Any = np.where(in_unit_interval, 1 + step, np.inf)[mask]
     else:
         basis = np.asarray(estimate.basis, np.float64)
         part, shares, widths = noisy @ basis, (basis**2).sum(1), np.inf

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -140,8 +140,21 @@ def _checked(survey: Any, latent: Any, code: Any) -> tuple[Survey, Any, Any]:
     return survey, _narrow(latent), _narrow(side)
 
 
-def _broadcast(*arguments: jax.Array) -> Sequence[jax.Array]:
-    return jnp.broadcast_arrays(*(each.astype(float_dtype()) for each in arguments))
+def _compiled(core: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `core(survey, *points)`. Points broadcast, and on an Explicit mesh stay sharded."""
+
+    def run(survey: Survey, *arguments: jax.Array) -> Any:
+        points = jnp.broadcast_arrays(*(each.astype(float_dtype()) for each in arguments))
+        sharding = jax.typeof(sum(points)).sharding
+        if not any(sharding.spec):
+            return core(survey, *points)
+        specs = (jax.P(), *[sharding.spec] * len(points))
+        return jax.shard_map(
+            core, mesh=sharding.mesh, in_specs=specs, out_specs=sharding.spec, check_vma=False
+        )(survey, *jax.sharding.reshard(points, sharding))
+
+    run.__name__ = core.__name__
+    return jax.jit(run)
 
 
 def _each_point(function: Any, *arguments: jax.Array) -> jax.Array:
@@ -155,9 +168,8 @@ def _by_entropy(survey: Survey, like: jax.Array) -> Any:
     return jax.tree.map(lambda each: each.reshape(-1, *[1] * like.ndim), survey.entropies)
 
 
-@jax.jit
+@_compiled
 def _floor(survey: Survey, latent: jax.Array, side: jax.Array, log_k: jax.Array) -> Floor:
-    latent, side, log_k = _broadcast(latent, side, log_k)
     log_k += jnp.log(side)
     valid = (latent >= 0) & (side > 0) & ~jnp.isnan(log_k)
     point_floor = jax.checkpoint(lambda *point: certified_floor(survey.quantizers, *point))
@@ -184,9 +196,9 @@ def _floor(survey: Survey, latent: jax.Array, side: jax.Array, log_k: jax.Array)
     return Floor(value, certified, conditional, value / survey.dim, pca, reason, lowered)
 
 
-@jax.jit
+@_compiled
 def _least_lipschitz(survey: Survey, *arguments: jax.Array) -> Lipschitz:
-    latent, side, target = lax.stop_gradient(_broadcast(*arguments))
+    latent, side, target = lax.stop_gradient(arguments)
     quantizers = survey.quantizers
 
     def certified(latent: jax.Array, target: jax.Array) -> jax.Array:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from jaxbound._checks import float_dtype
+
 _MOST_COMPONENTS = 2048
 _MOST_ROWS = 12288
 
@@ -26,4 +28,5 @@ def pca_errors(x: np.ndarray) -> np.ndarray:
     errors = np.pad(errors, (0, min(columns, _MOST_COMPONENTS) + 1 - len(errors)), "edge")
     errors[columns:] = 0
     with np.errstate(over="ignore"):
-        return errors * unit * unit
+        errors = errors * unit * unit
+    return np.where(errors > np.finfo(float_dtype()).max, np.inf, errors)  # Else narrowing warns.

@@ -156,7 +156,7 @@ def survey(
 
 def _fetch(array: Any, rows: np.ndarray, layout: Layout) -> np.ndarray:
     """These rows, on every host."""
-    if isinstance(array, np.ndarray):
-        return array[rows]
+    if isinstance(array, np.ndarray) or layout.mesh is None:
+        return np.asarray(array)[rows]
     tiling = tiling_for(layout, len(array), array.size // len(array))
     return tiling.take(tiling.cut(array, array.dtype), rows)

@@ -88,7 +88,7 @@ def products(pair: Pair) -> tuple[jax.Array, jax.Array, jax.Array]:
             _gap(_column(rows.points, k), _column(columns.points, k)) * scale
             for k, scale in enumerate(pair.shared.scale)
         )
-        cross = -0.5 * sum(gap**2 for gap in gaps)
+        cross: Any = -0.5 * sum(gap**2 for gap in gaps)
         terms = [jnp.where(jnp.isfinite(term), 0, term) for term in terms]
     else:
         embedded = pair.shared.embed(columns.points)

@@ -49,7 +49,7 @@ def _tolerance(pair: Pair) -> Tolerance:
     return Tolerance((512 + 2 * len(pair.shared.scale)) * room**0.25, 32 * room**0.25)
 
 
-def _redo_if(failed: jax.Array, redo: Callable[[], Any], attempt: Any) -> Any:
+def _redo_if(failed: Any, redo: Callable[[], Any], attempt: Any) -> Any:
     """A loop of no trips or one. A `cond` would run on one core, and both ways under `vmap`."""
     return lax.while_loop(lambda carry: carry[0], lambda _: (False, redo()), (failed, attempt))[1]
 

@@ -117,6 +117,8 @@ class Tiling:
 
     def cut(self, array: AnyArray, dtype: Any, keep: AnyArray | None = None) -> AnyArray:
         """Tile `array`. Padding is 0, and so is each row that the device mask `keep` rejects."""
+        if self.layout.mesh is not None:  # An array on one device cannot meet those on a mesh.
+            array, keep = jax.tree.map(_off_single_device, (array, keep))
         if isinstance(array, jax.Array) or keep is not None:
             return _cut_on_device(self, np.dtype(dtype), array, keep)
         shape = (self.tiles, self.tile, *array.shape[1:])
@@ -194,6 +196,11 @@ def _require_memory(tiling: Tiling, columns: int, extra_columns: int) -> None:
             f"each of {layout.devices} device(s), which have {limit / 1e9:,.1f} GB: "
             "take a random subsample, or pass a larger mesh."
         )
+
+
+def _off_single_device(array: AnyArray) -> AnyArray:
+    concrete = isinstance(array, jax.Array) and not is_traced(array)
+    return np.asarray(array) if concrete and len(array.sharding.device_set) == 1 else array  # type: ignore[union-attr]
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

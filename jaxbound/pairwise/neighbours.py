@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxbound._checks import float_dtype, require
-from jaxbound._whitening import Moments, greatest, moments, total
+from jaxbound._whitening import Moments, moments, total
 from jaxbound.pairwise import distances
 from jaxbound.pairwise.distances import Metric, Tolerance, block_of
 from jaxbound.pairwise.gradients import PullSum, cotangents
@@ -130,7 +130,8 @@ def euclidean(layout: Layout, exponents: Any, points: Points) -> tuple[Euclidean
     varies = columns.high > columns.low
     sizes = jnp.frexp(columns.high - columns.low)[1] + exponents
     # Typical rows get a size near 2**20, which leaves room for neighbours far closer than that.
-    exponent = greatest(jnp.where(varies, sizes, -1100).max()) - 20
+    sizes = jnp.maximum(sizes - 20, exponents - (jnp.finfo(value.dtype).maxexp - 8))
+    exponent = jnp.where(varies, sizes, -1100).max()
     scale = jnp.where(varies, jnp.ldexp(jnp.ones_like(columns.low), exponents - exponent), 0)
     finite = columns.finite & jnp.isfinite(scale).all()
     return Euclidean(Metric(columns.mean, scale), exponent, columns, finite), None
@@ -139,10 +140,12 @@ def euclidean(layout: Layout, exponents: Any, points: Points) -> tuple[Euclidean
 @on_shards
 def _round_down(layout: Layout, metric: Metric, local: Any) -> tuple[None, jax.Array]:
     squared, value = local
-    limits = jnp.finfo(value.dtype)
-    # What two floats cannot hold of a coordinate, and what underflow can drop from a product.
+    limits, columns = jnp.finfo(value.dtype), len(metric.scale)
+    # What two floats cannot hold of a coordinate, and what underflow can drop.
     stored = 4 * limits.eps**2 * jnp.linalg.norm(value * metric.scale[None, None], axis=-1)
-    slack = stored[..., None] + jnp.sqrt(limits.tiny * len(metric.scale))
+    slack = (
+        stored[..., None] + (limits.tiny**0.5 + 4 * limits.tiny * metric.scale.max()) * columns**0.5
+    )
     lengths = jnp.sqrt(jnp.maximum(squared, 0)) * (1 - _rounding(metric.scale) / 2)
     return None, jnp.maximum(lengths - slack, 0)
 

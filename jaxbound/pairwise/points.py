@@ -12,11 +12,12 @@ from jaxbound._checks import (
     as_real,
     as_rows,
     float_dtype,
+    is_traced,
     namespace,
     on_host,
     require,
 )
-from jaxbound._whitening import Moments
+from jaxbound._whitening import Axes, Moments, moments
 from jaxbound.pairwise.layout import Tiling
 
 _CACHED_ENTRIES = 2**15
@@ -49,7 +50,7 @@ class Units(NamedTuple):
         if namespace(length) is jnp:
             return length * np.ldexp(1.0, -self.exponent)
         with np.errstate(over="ignore"):
-            return np.ldexp(length.astype(np.float64), -self.exponent).astype(float_dtype())
+            return np.ldexp(np.asarray(length, np.float64), -self.exponent).astype(float_dtype())
 
     @property
     def log_size(self) -> np.ndarray:
@@ -73,30 +74,35 @@ def row_mask(where: Any, rows: int) -> AnyArray:
 
 
 def masked_rows(
-    x: Any, where: Any, *aligned: Any, least: int = 2
-) -> tuple[AnyArray, AnyArray | None, Any]:
-    """Rows, row mask and `aligned` arrays. On the host the mask is applied, and becomes None."""
+    x: Any, where: Any, weights: Any = None, *, least: int = 2
+) -> tuple[AnyArray, AnyArray | None, AnyArray | None]:
+    """Rows, row mask and weights. On the host, rows that do not count are dropped at once."""
     x = on_host(as_rows(x, least=least))
-    if where is None:
-        return x, None, aligned
-    where = row_mask(where, len(x))
-    if namespace(x, where, *aligned) is jnp:
-        return x, where, aligned
-    if where.sum() < least:
+    where = None if where is None else row_mask(where, len(x))
+    weights = None if weights is None else per_row(weights, "weights", len(x))
+    if namespace(x) is jnp or is_traced(where, weights) or where is weights is None:
+        return x, where, weights
+    counts = np.ones(len(x), bool) if where is None else np.asarray(where)
+    counts = counts if weights is None else counts & (np.asarray(weights) != 0)
+    if counts.sum() < least:
         raise ValueError(TOO_FEW_ROWS.format(least))
-    return x[where], None, tuple(each if each is None else each[where] for each in aligned)
+    return x[counts], None, None if weights is None else np.asarray(weights)[counts]
 
 
 def _needs_two_parts(x: AnyArray) -> bool:
     return isinstance(x, np.ndarray) and not np.can_cast(x.dtype, float_dtype())
 
 
-def units_for(x: AnyArray, where: AnyArray | None = None) -> Units:
+def units_for(x: AnyArray, *masks: Any) -> Units:
     """Units in which `x` can be narrowed to the working precision."""
     if not _needs_two_parts(x):
         return Units(np.zeros(x.shape[1]), np.zeros(x.shape[1], np.int32))
-    if where is not None:  # The mask may be traced, but any row that it keeps must be finite.
-        x = x[np.isfinite(x).all(1)]
+    if is_traced(masks):  # Which rows count is unknown, so suit the majority.
+        finite = np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0)
+        origin = np.median(finite, 0)
+        gaps = abs(finite - origin)
+        typical = np.median(gaps, 0)
+        return Units(origin, np.frexp(np.where(typical > 0, typical, gaps.max(0)))[1])
     low, high = np.asarray(x.min(0), np.float64), np.asarray(x.max(0), np.float64)
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
         raise ValueError(NOT_FINITE)
@@ -137,13 +143,18 @@ def _split_on_device(x: AnyArray, units: Units) -> tuple[AnyArray, AnyArray]:
     return value, jnp.zeros_like(value) + (leading - units.origin) * factor
 
 
-def resolved(columns: Moments) -> Any:
+def resolved(columns: Moments, residue: Any, shares: jax.Array, axes: Axes) -> Any:
     """Whether each varying column spans many rounding steps.
 
-    Data that reaches us traced was narrowed by the caller's `jit`, and may be mostly rounding.
+    Traced data was narrowed by the caller's `jit`, and host data under a traced mask was narrowed
+    for rows that may not be those that count. Either may be mostly rounding.
     """
     span = columns.high - columns.low
-    return ((span == 0) | (span > 64 * columns.rounding_step(span.dtype))).all()
+    constant = span == 0
+    if residue is not None:
+        rest = moments(residue, shares, axes)
+        constant &= rest.high == rest.low
+    return (constant | (span > 64 * columns.rounding_step(span.dtype))).all()
 
 
 def require_all(checks: Checks) -> None:

@@ -105,7 +105,7 @@ def sweep(
         local = (rows.block, carry)
         return _fold_ring(layout, counts, local, reduction=reduction, symmetric=symmetric)[1]
 
-    carry = (state, (columns.block, column_state) if travels else None)
+    carry: Any = (state, (columns.block, column_state) if travels else None)
     chunks = _chunks(layout, rows, columns, symmetric, whole=is_traced(shared, rows, columns))
     state, visitor = run_chunks(advance, carry, chunks, "Comparing rows")
     if symmetric and travels:

@@ -116,6 +116,18 @@ def test_masks_equal_dropping(covariance):
         assert estimate.mask.tolist() == [True, False, True, True, False, True]
 
 
+@pytest.mark.parametrize("junk", [0, 1e60])
+def test_ignored_rows_do_not_spoil_float64(junk):
+    x, counts = correlated().astype(">f8") + np.array([1e9, 0, 0, 0]), np.arange(100) >= 5
+    x[~counts] = junk
+    expected = -brute.log_density(x[counts], x[counts], brute.silverman(x[counts])).mean()
+    assert_close(kde(x, weights=1.0 * counts).value, expected)
+    masked = jax.jit(lambda where: kde(x, where=where).value)
+    assert_close(masked(counts), expected)
+    x[5:60] = junk  # Now the rows that count are a minority, for which the units were not chosen.
+    assert np.isnan(jax.jit(lambda where: kde(x, where=where).value)(np.arange(100) >= 60))
+
+
 @pytest.mark.parametrize("spread", [0, 3000])
 def test_likelihood_finds_the_best_bandwidth(spread):
     x = correlated() + spread * (np.arange(100, dtype=np.float32) % 3)[:, None] ** 2

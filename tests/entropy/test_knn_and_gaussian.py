@@ -53,6 +53,13 @@ def test_gaussian_refuses_collinear_columns(dtype):
     assert np.isnan(jax.jit(gaussian)(x).value)
 
 
+@pytest.mark.parametrize(("estimator", "unit"), [(knn, 1e-34), (gaussian, 5e37)])
+def test_the_ends_of_float32(estimator, unit):
+    x = np.random.default_rng(0).normal(size=(80, 5)).astype(np.float32)
+    expected = estimator(x).value + 5 * np.log(unit)
+    assert estimator(x * np.float32(unit)).value == pytest.approx(float(expected), rel=1e-5)
+
+
 def test_knn_refuses_repeated_rows_and_too_few():
     with pytest.raises(ValueError, match="repeated"):
         knn([0, 0, 0, 0, 1, 2])

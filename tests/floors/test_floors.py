@@ -75,6 +75,19 @@ def test_an_error_beyond_float32_stays_finite():
     assert found.value[1] == 0
 
 
+def test_scales_far_apart_give_no_false_floor():
+    x = np.repeat(np.r_[X[:360, 0] * 1e3, np.full(40, 1e19)][:, None], 24, 1) / 24**0.5
+    assert not floor(jb.survey(x), 1, [1.001e19, np.inf]).value.any()
+
+
+def test_a_sharded_sweep(with_entropy):
+    sharding = NamedSharding(jax.make_mesh((4,), ("sweep",)), PartitionSpec("sweep"))
+    k = np.geomspace(0.1, 10, 8, dtype=np.float32)
+    found = floor(with_entropy, 2, jax.device_put(k, sharding)).value
+    np.testing.assert_allclose(found, floor(with_entropy, 2, k).value, rtol=1e-5)
+    assert found.sharding.is_equivalent_to(sharding, 1)
+
+
 def test_constant_columns_change_nothing(plain):
     padded = np.insert(X, np.full(32, 5), 7, axis=1)
     assert floor(jb.survey(padded)).value == pytest.approx(float(floor(plain).value), rel=1e-6)
@@ -184,6 +197,8 @@ def test_a_sharded_survey_is_the_same(plain):
         (X[:1], {}, "2 rows"),
         (np.uint8(X * 255), {}, "/ 255"),
         (np.r_[X[:, 0], np.nan], {"max_rows": 9}, "NaN"),
+        (2**60 + np.arange(400) % 2, {}, "beyond 2"),
+        (jax.device_put(2**30 + np.arange(400, dtype=np.int32), jax.devices()[0]), {}, "beyond 2"),
         (X, {"delta": 1}, "delta"),
         (X, {"entropy": np.nan}, "entropy"),
         (X, {"entropy": "kde"}, "entropy"),

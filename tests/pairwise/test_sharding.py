@@ -15,6 +15,8 @@ from jaxbound.pairwise import layout, ring
 from jaxbound.pairwise.neighbours import Neighbours
 from tests.entropy import brute_force as brute
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 X = np.random.default_rng(0).normal(size=(120, 5)).astype(np.float32)
 
 
@@ -76,7 +78,8 @@ def test_each_pair_of_tiles_is_folded_once_with_an_even_load(devices, monkeypatc
 def test_host_input_of_any_length(devices, rows, small_tiles):
     x, mesh = X[:rows], mesh_of(devices)
     expected = -brute.log_density(x, x, brute.silverman(x), leave_one_out=True).mean()
-    assert kde(x, leave_one_out=True, mesh=mesh).value == pytest.approx(expected, rel=1e-6)
+    for placed in (x, jax.device_put(x, jax.devices()[0])):
+        assert kde(placed, leave_one_out=True, mesh=mesh).value == pytest.approx(expected, rel=1e-6)
     lengths, exponent = Neighbours(
         x, layout.tiling_for(layout.layout_for(x, mesh), *x.shape)
     ).search(4)
