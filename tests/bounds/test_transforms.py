@@ -15,6 +15,9 @@ from jax.sharding import PartitionSpec as P
 import jaxbound as jb
 from jaxbound import bounds
 
+# Each of these programs runs once on a few numbers, so LLVM's optimizations would only cost time.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
 FLOORS = {
     "tube": bounds.tube_bound,
     "exact": bounds.noise_bound,
@@ -51,7 +54,7 @@ WIDE_CODES = np.array([(100, 50, 0.03, -1), (100, 100, 0.005, -1), (100, 150, 0.
 def test_two_derivatives_in_both_modes(name, x64):
     function, points = DIFFERENTIABLE[name], np.vstack([POINTS, WIDE_CODES])
 
-    @jax.jit
+    @quick_jit
     @jax.vmap
     def derivatives(x):
         forward = jax.jacfwd(function)
@@ -67,7 +70,7 @@ def test_two_derivatives_in_both_modes(name, x64):
 
 @pytest.mark.parametrize("name", ["grid", "closed_form", "least_lipschitz"])
 def test_other_gradients(name, x64):
-    both = jax.jit(jax.vmap(jax.value_and_grad(DIFFERENTIABLE[name])))
+    both = quick_jit(jax.vmap(jax.value_and_grad(DIFFERENTIABLE[name])))
     assert_slopes(lambda x: both(x)[0], POINTS, np.asarray(both(POINTS)[1]), rtol=1e-5)
 
 
@@ -81,7 +84,7 @@ def test_derivatives_are_zero_where_the_bound_is_and_finite_elsewhere(name, deri
 
     zero = [(100, 100, 1, 0), (100, 150, 9, -1), (100, 2, np.inf, 0), (100, 2, 0, -np.inf)]
     extreme = [(1e6, 1, 690, -1e5), (1e6, 499_999, 690, 0), (9, 2, -np.inf, 0), (9, 0, 1, 0)]
-    found = np.asarray(jax.jit(jax.vmap(derivative(value)))(np.float32(zero + extreme)))
+    found = np.asarray(quick_jit(jax.vmap(derivative(value)))(np.float32(zero + extreme)))
     np.testing.assert_array_equal(found[: len(zero)], 0)
     assert np.isfinite(found).all()
 
@@ -97,7 +100,7 @@ def test_a_sweep_follows_its_sharded_input(name, axis_type):
     mesh = jax.make_mesh((4, 2), ("sweep", "other"), (axis_type,) * 2)
     latent, other = GRID
     sharded = jax.device_put(latent, NamedSharding(mesh, P("sweep")))
-    compiled = jax.jit(lambda latent: SWEEPS[name](latent, other)).lower(sharded).compile()
+    compiled = quick_jit(lambda latent: SWEEPS[name](latent, other)).lower(sharded).compile()
     assert not re.search("all-(gather|reduce|to-all)|collective", compiled.as_text())
     found = compiled(sharded)
     assert found.addressable_shards[0].data.shape == (10, 3)
@@ -172,7 +175,7 @@ def test_bad_values_raise_or_give_nan(name):
     for bad in [*BAD[name], jnp.asarray(BAD[name][1], float), "many", None, 1j]:
         with pytest.raises(ValueError, match=name):
             value(bad)
-    assert np.isnan(jax.jit(jax.vmap(jax.value_and_grad(value)))(np.array(BAD[name]))).all()
+    assert np.isnan(quick_jit(jax.vmap(jax.value_and_grad(value)))(np.array(BAD[name]))).all()
 
 
 @pytest.mark.parametrize(
