@@ -35,14 +35,6 @@ def quick_compilation():
 
 
 @pytest.fixture
-def quick_compilation():
-    """For tests of structure, not of rounding: most of their time is LLVM's optimizer."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
-@pytest.fixture
 def compilations():
     """A list that grows by one each time XLA compiles a program."""
     seen = []

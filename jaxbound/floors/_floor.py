@@ -14,6 +14,7 @@ from jax import lax
 from jaxbound import bounds
 from jaxbound._checks import as_real, float_dtype, is_traced, on_host, require, require_choice
 from jaxbound._constant import Lipschitz, log_lipschitz
+from jaxbound._summary import summary
 from jaxbound.floors._coverings import certified_floor
 from jaxbound.floors._survey import Survey
 
@@ -77,13 +78,9 @@ class Floor:
         if is_traced(self):
             return "Floor(...)"
         fields = ("value", "certified", "conditional", "per_feature", "pca")
-        with np.printoptions(formatter={"float": "{:.4g}".format}, threshold=20):
-            shown = [
-                f"{name}={np.array2string(np.asarray(getattr(self, name)))}" for name in fields
-            ]
         notes = [Reason(reason).text for reason in np.unique(self.reason)]
         notes += ["The entropy was lowered to its ceiling."] * bool(np.any(self.lowered))
-        return "\n".join([f"Floor({', '.join(shown)})", *notes])
+        return "\n".join([summary("Floor", {name: getattr(self, name) for name in fields}), *notes])
 
 
 def mse_floor(survey: Survey, latent: Any, lipschitz: Any, *, code: Any) -> Floor:

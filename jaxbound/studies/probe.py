@@ -41,8 +41,10 @@ class Probe(Detection):
         """Whether that loss had risen from an earlier low by the crossing, if both are known."""
         if self.epoch is None or self.head_best_epoch is None:
             return None
-        losses = self.history.validation_head[self.history.epoch <= self.epoch]
-        return None if np.isnan(losses[-1]) else bool(losses[-1] > np.nanmin(losses))
+        # The untrained head is no low to turn from.
+        trained = (self.history.epoch > 0) & (self.history.epoch <= self.epoch)
+        losses = self.history.validation_head[trained]
+        return None if np.isnan(losses[-1:]).all() else bool(losses[-1] > np.nanmin(losses))
 
     def __repr__(self) -> str:
         lines = [super().__repr__(), "This concerns the decoder, and proves nothing of the head."]
