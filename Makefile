@@ -5,13 +5,19 @@ PIN ?=
 # Extra arguments for `make reproduce`, such as --quick.
 ARGS ?=
 
-.PHONY: demo test lint notebooks reproduce
+# One BLAS thread a worker: idle ones spin, and take the other workers' cores.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n auto --maxprocesses 8 --dist loadfile
+
+.PHONY: demo test test-slow lint notebooks reproduce
 
 demo: $(VENV)/installed
 	$(VENV)/bin/jaxbound demo
 
 test: $(VENV)/installed-dev
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 8 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/installed-dev
+	$(PYTEST) -m slow
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .

@@ -238,6 +238,7 @@ def test_ctrl_c_is_clean():
     assert child.returncode == 130
 
 
+@pytest.mark.slow
 def test_demo(run, capsys):
     report = run("demo --json")
     assert report["floor"]["floors"][0]["ruled_out"]

@@ -17,6 +17,7 @@ from tests.entropy import brute_force as brute
 SCRIPT = Path(__file__).parents[2] / "docs" / "cluster.py"
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one(tmp_path):
     x = np.random.default_rng(0).random((401, 24), np.float32)
     np.save(tmp_path / "x.npy", x)

@@ -100,6 +100,7 @@ def test_it_keeps_up_with_a_kde(draw, rows):
 
 
 @pytest.mark.parametrize("draw", [cases.mixture, cases.mnist])
+@pytest.mark.slow
 def test_it_beats_a_kde_and_a_gaussian_in_ten_dimensions(draw, request):
     if draw is cases.mnist:
         request.getfixturevalue("mnist_folder")
