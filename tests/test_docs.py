@@ -21,6 +21,7 @@ def text(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(text(page))], ids=name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings, namespace = dict(jax.config.values), {"__name__": "__main__"}

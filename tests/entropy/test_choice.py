@@ -12,6 +12,8 @@ from scipy import signal, stats
 from jaxbound import bounds, datasets, entropy
 from jaxbound.entropy import _choice
 
+pytestmark = pytest.mark.slow
+
 COUNT, DIM = 1500, 4
 NORMAL_ENTROPY = DIM * stats.norm.entropy()
 
@@ -75,7 +77,6 @@ def test_neighbours_take_over_on_tight_clusters(rng):
 @pytest.mark.parametrize(
     "make", [datasets.uniform_cube, datasets.truncated_normal, datasets.low_rank_gaussian]
 )
-@pytest.mark.slow
 def test_a_hundred_columns_give_nearly_the_true_floor(make):
     distribution = make(100)
     result = entropy.estimate(distribution.sample(jax.random.key(0), 5000))

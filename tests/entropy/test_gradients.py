@@ -9,7 +9,7 @@ from jax.scipy.special import logsumexp
 import jaxbound as jb
 from jaxbound.entropy import gaussian, kde, kde_logpdf, knn
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
 
 
 def dense_log_density(x, queries, weights, bandwidth, leave_one_out=False):

@@ -15,7 +15,7 @@ from jaxbound.pairwise import layout, ring
 from jaxbound.pairwise.neighbours import Neighbours
 from tests.entropy import brute_force as brute
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
 
 X = np.random.default_rng(0).normal(size=(120, 5)).astype(np.float32)
 
@@ -105,7 +105,6 @@ def test_sharded_input_is_followed(kind, small_tiles):
     ("shape", "kind", "covariance"),
     [((4, 2), AxisType.Auto, "full"), ((3,), AxisType.Explicit, "diag")],
 )
-@pytest.mark.slow
 def test_under_jit_vmap_and_grad(shape, kind, covariance, small_tiles):
     mesh, weights = mesh_of(*shape, kind=kind), np.float32(1 + X[:, 0] ** 2)
 
@@ -121,7 +120,6 @@ def test_under_jit_vmap_and_grad(shape, kind, covariance, small_tiles):
         np.testing.assert_allclose(one, other, atol=2e-5 * abs(other).max(), equal_nan=False)
 
 
-@pytest.mark.slow
 def test_memory_falls_with_devices_and_only_the_ring_moves_rows():
     def compiled(devices):
         mesh = mesh_of(devices)

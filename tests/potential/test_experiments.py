@@ -7,8 +7,9 @@ from scipy import stats
 from benchmarks import potential_experiments as experiments
 from benchmarks.potential_experiments import SIZES, slope
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_the_empirical_rate_worsens_with_dimension_and_the_stopped_flows_does_not():
     found = experiments.exponents((1, 4), draws=1, step_size=32.0, horizon=16_000)
     low, high = (found[dim]["kl_slopes"][0] for dim in (1, 4))
@@ -40,7 +41,6 @@ def test_the_density_memorizes_and_regression_does_not():
     assert found["regression_norm"].max() < 1.2 * experiments.TARGET_NORM
 
 
-@pytest.mark.slow
 def test_the_regression_error_falls_at_least_as_root_n():
     found = experiments.regression(repeats=10, step_size=8.0, horizon=8000)
     assert slope(SIZES, found["error"].mean(1)) < -0.5

@@ -8,6 +8,8 @@ import jaxbound as jb
 from benchmarks import potential_fit as cases
 from jaxbound import potential
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 MEANS, WIDTHS, WEIGHTS = np.array([[-5.0, 0], [5, 3]]), np.array([0.1, 1.0]), np.array([0.25, 0.75])
 GRID = np.mgrid[-12:12:481j, -10:14:481j].reshape(2, -1).T
@@ -100,7 +102,6 @@ def test_it_keeps_up_with_a_kde(draw, rows):
 
 
 @pytest.mark.parametrize("draw", [cases.mixture, cases.mnist])
-@pytest.mark.slow
 def test_it_beats_a_kde_and_a_gaussian_in_ten_dimensions(draw, request):
     if draw is cases.mnist:
         request.getfixturevalue("mnist_folder")
