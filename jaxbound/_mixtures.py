@@ -9,7 +9,7 @@ from jaxtyping import Float
 Rows = Float[np.ndarray, "rows dim"]
 Shares = Float[np.ndarray, "components rows"]  # How much of each row each component accounts for.
 
-_TILE = 4096  # Rows that stay in the cache.
+_CACHED_ENTRIES = 2**16
 
 
 class Moments(NamedTuple):
@@ -65,32 +65,37 @@ def improve(rows: Rows, shares: Shares, shrink: Shrink, steps: int, tolerance: f
 
 def expect(model: Gaussians, rows: Rows) -> tuple[Float[np.ndarray, " rows"], Shares]:
     """The E step: each row's log density, and the components' shares of it."""
+    size, dim = model.moments.means.shape
     heights = np.log(model.weights) + np.linalg.slogdet(model.whitenings)[1]
-    heights -= rows.shape[1] / 2 * np.log(2 * np.pi)
-    joint = np.empty((len(heights), len(rows)))
-    for start in range(0, len(rows), _TILE):
-        tile = np.ascontiguousarray(rows[start : start + _TILE].T)
-        for index, mean in enumerate(model.moments.means):
-            white = model.whitenings[index].T @ (tile - mean[:, None])
-            squares = np.einsum("ij,ij->j", white, white)
-            joint[index, start : start + _TILE] = heights[index] - squares / 2
+    heights -= dim / 2 * np.log(2 * np.pi)
+    # One product whitens the rows for every component. Their last entry, 1, takes off its mean.
+    offsets = -model.moments.means[:, None] @ model.whitenings
+    maps = np.hstack([model.whitenings, offsets]).mT.reshape(-1, dim + 1) / np.sqrt(2)
+    padded = np.vstack([rows.T, np.ones(len(rows))])
+    joint, step = np.empty((size, len(rows))), max(_CACHED_ENTRIES // len(maps), 128)
+    for tile in (slice(start, start + step) for start in range(0, len(rows), step)):
+        white = (maps @ padded[:, tile]).reshape(size, dim, -1)
+        np.subtract(heights[:, None], np.einsum("kij,kij->kj", white, white), out=joint[:, tile])
     top = joint.max(0)
-    shares = np.exp(np.maximum(joint - top, -60).astype(np.float32))  # Subnormals are slow.
+    shares = np.subtract(joint, top, out=joint).clip(-60, 0, out=joint)  # Subnormals are slow.
+    shares = np.exp(shares, dtype=np.float32)
     total = shares.sum(0)
-    return top + np.log(total), shares / total
+    shares /= total
+    return top + np.log(total), shares
 
 
 def maximize(rows: Rows, shares: Shares, shrink: Shrink) -> Gaussians:
     """The M step. It drops components that are left with half a row or less."""
     found = []
     for share in shares:
-        members = np.flatnonzero(share > 1e-3)
-        weights = share[members].astype(float)
+        (members,) = (share > 1e-3).nonzero()
+        weights = share.take(members).astype(float)
         count = weights.sum()
         if count > 0.5:
             points = rows.take(members, axis=0)
             mean = weights @ points / count
-            centred = (points - mean) * np.sqrt(weights)[:, None]
-            found.append((count, mean, centred.T @ centred))
+            points -= mean
+            points *= np.sqrt(weights)[:, None]
+            found.append((count, mean, points.T @ points))
     moments = Moments(*map(np.array, zip(*found, strict=True)))
     return Gaussians(moments.counts / len(rows), shrink(moments), moments)

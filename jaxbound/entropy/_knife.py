@@ -19,8 +19,8 @@ def knife(
     """-mean log Σ_k w_k N(x; μ_k, Σ_k) on rows that the mixture was not fitted to.
 
     In expectation it lies above the entropy. The weights, means and full covariances are fitted by
-    EM. Unless `components` is given, some of the training rows choose their number. The other
-    arguments are those of `estimate`.
+    EM. Unless `components` is given, some of the first fold's training rows choose their number.
+    The other arguments are those of `estimate`.
 
     >>> import numpy as np
     >>> x = np.random.default_rng(0).normal(size=(2000, 1)) + 20 * (np.arange(2000) % 2)[:, None]
@@ -41,6 +41,7 @@ def knife(
         round_ = validation.round(index)
         fitted = mixture.fit(rng, round_.trial.x, round_.trial.part, components)
         require(not fitted.has_spike, SPIKE)
+        components = components or fitted.components  # Trying every size is most of the work.
         held.append(surprises(round_, fitted.log_density)[1])
     value, stderr = average(held)
     return Estimate(value, stderr, int(data.mask.sum()), data.mask, step=data.step, method="knife")

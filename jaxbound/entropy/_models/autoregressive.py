@@ -4,6 +4,8 @@ The baseline is the Gaussian copula. A column whose innovation still depends on 
 a network, which is kept if part 0 of the rows prefers it.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from scipy import linalg, special
 
@@ -15,6 +17,7 @@ _MOST_COLUMNS = 1024
 _WAVES = 8
 _CHANCE = np.sqrt(2) * _WAVES  # The standard deviation of a pair's χ² under independence.
 _TOTAL_STEPS, _LEAST_STEPS, _MOST_STEPS = 12_000, 400, 3000
+_TEAMS_AT_ONCE = 3  # One team is too small to keep several cores busy.
 _TOTAL_VALUES = 16_000_000  # Networks × rows.
 
 
@@ -84,14 +87,18 @@ def _conditionals(
         np.clip(min(_TOTAL_STEPS // len(starts), len(part) // 3), _LEAST_STEPS, _MOST_STEPS)
     )
     learn, check = np.flatnonzero(part != 0), rng.permutation(np.flatnonzero(part == 0))[:2048]
-    inputs, results = inputs.astype(np.float32, order="C"), []
-    for start in starts:
+    inputs = inputs.astype(np.float32, order="C")
+
+    def fit_team(start: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         tasks = np.zeros((network.TEAM, rows, network.INPUTS + 1), np.float32)
         for task, index in zip(tasks, range(start, count), strict=False):
             task[:, : len(parents[index])] = inputs.take(parents[index], axis=1)
             task[:, -2], task[:, -1] = forecasts[:, index], targets[:, index].clip(-1e30, 1e30)
         layers = network.train(rng, tasks.take(learn, axis=1), tasks.take(check, axis=1), steps)
-        results.append(network.predict(layers, tasks))
+        return network.predict(layers, tasks)
+
+    with ThreadPoolExecutor(_TEAMS_AT_ONCE) as threads:
+        results = list(threads.map(fit_team, starts, rng.spawn(len(starts))))
     logits, log_density = np.concatenate(results, axis=1)[:, :count].swapaxes(1, 2)
     # The law of a network's own quantiles restores the sharp edges that logistics blur.
     log_uniform = special.log_expit(logits) + special.log_expit(-logits)

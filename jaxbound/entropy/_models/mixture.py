@@ -1,6 +1,5 @@
 """Gaussian mixtures, fitted by EM, with as many components as other rows will bear."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ _MOST_COMPONENTS, _MOST_ROWS = 256, 40_000
 _ROWS_PER_COMPONENT = 1000  # A first look at each size needs no more.
 _TOLERANCE = 0.002
 
-Square = Float[np.ndarray, "dim dim"]
+Squares = Float[np.ndarray, "components dim dim"]
 
 
 class Mixture(NamedTuple):
@@ -70,41 +69,45 @@ def _best_size(rng: np.random.Generator, rows: np.ndarray, check: np.ndarray) ->
 
 
 def _shrink(moments: Moments) -> np.ndarray:
-    return np.array([whitening for whitening, _ in _shapes(moments)])
+    return _shapes(moments)[0]
 
 
 def _has_spike(moments: Moments) -> bool:
     """Whether many rows lie in a hyperplane, where only the prior gives them a thickness."""
-    thinnest = np.array([thinnest for _, thinnest in _shapes(moments)])
-    return bool(np.any((moments.counts > 10 * (moments.means.shape[1] + 5)) & (thinnest < 1e-3)))
+    many = moments.counts > 10 * (moments.means.shape[1] + 5)
+    return bool(np.any(many & (_shapes(moments)[1] < 1e-3)))
 
 
-def _shapes(moments: Moments) -> Iterator[tuple[Square, float]]:
-    """Each component's `_whitening`, its covariance shrunk towards a multiple of their average."""
+def _shapes(moments: Moments) -> tuple[Squares, np.ndarray]:
+    """Each component's `_whitenings`, its covariance shrunk towards a multiple of their average."""
     counts, _, scatters = moments
-    pooled = scatters.sum(0)
-    spread = np.sqrt(np.diag(pooled) / counts.sum()).clip(1e-12)
-    common, _ = _whitening(pooled / np.outer(spread, spread), counts.sum() - len(counts))
+    pooled, rows = scatters.sum(0), counts.sum(keepdims=True)
+    spread = np.sqrt(np.diag(pooled) / rows).clip(1e-12)
+    (common,), _ = _whitenings(pooled[None] / np.outer(spread, spread), rows - len(counts))
     common /= spread[:, None]
-    for count, scatter in zip(counts, scatters, strict=True):
-        own, thinnest = _whitening(common.T @ scatter @ common, count - 1)
-        yield common @ own, thinnest
+    own, thinnest = _whitenings(common.T @ scatters @ common, counts - 1)
+    return common @ own, thinnest
 
 
-def _whitening(scatter: Square, count: float) -> tuple[Square, float]:
-    """Whiten a scatter matrix whose rows are about white, and say how far it is filled out.
+def _whitenings(scatters: Squares, counts: np.ndarray) -> tuple[Squares, np.ndarray]:
+    """Whiten scatter matrices whose rows are about white, and say how far each is filled out.
 
     The logs of its eigenvalues are pulled together by the share of their variance that sampling
     explains, which spares thin directions. Priors that fade quickly prevent a spike on few rows.
     The second result is the rows' variance along the thinnest axis, over the fitted one.
     """
-    dim, count = len(scatter), max(count, 1e-3)
-    values, axes = np.linalg.eigh(scatter)
+    dim, count = scatters.shape[1], np.maximum(counts, 1e-3)[:, None]
+    values, axes = np.linalg.eigh(scatters)
     doubt = 4 / (1 + count)
-    level = (values.sum() + doubt) / (dim * count + doubt)
+
+    def level(values: np.ndarray) -> np.ndarray:
+        return (values.sum(1, keepdims=True) + doubt) / (dim * count + doubt)
+
     prior = (dim + 1) ** 2 / count / (1 + (count / (4 * dim + 4)) ** 2)
-    logs = np.log((values.clip(0) + prior * level) / (count + prior))
-    noise = (dim + 1) * count / (count + prior) ** 2 * (1 + min(1, (dim + 1) / count))
-    variances = np.exp((logs - logs.mean()) * max(0, 1 - noise / (logs.var() + 1e-300)))
-    variances *= (np.sum(values / variances) + doubt) / (dim * count + doubt)
-    return axes / np.sqrt(variances), values[0] / count / variances[0]
+    logs = np.log((np.maximum(values, 0) + prior * level(values)) / (count + prior))
+    logs -= logs.sum(1, keepdims=True) / dim
+    noise = (dim + 1) * count / (count + prior) ** 2 * (1 + np.minimum(1, (dim + 1) / count))
+    observed = (logs * logs).sum(1, keepdims=True) / dim + 1e-300
+    variances = np.exp(logs * np.maximum(0, 1 - noise / observed))
+    variances *= level(values / variances)
+    return axes / np.sqrt(variances)[:, None], (values / count / variances)[:, 0]

@@ -21,12 +21,13 @@ Layers = list[tuple[np.ndarray | Array, np.ndarray | Array]]
 Tasks = Float[np.ndarray, "team _rows width"]
 
 _OPTIMIZER = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99))
+_start_team = jax.vmap(_OPTIMIZER.init)
 
 
 def train(rng: np.random.Generator, tasks: Tasks, check: Tasks, steps: int) -> Layers:
     """Fit a team of networks, and keep each as it was when it did best on the rows of `check`."""
     layers = best = _initial(rng)
-    shapes = jax.eval_shape(jax.vmap(_OPTIMIZER.init), layers)
+    shapes = jax.eval_shape(_start_team, layers)
     state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     progress = np.linspace(0, 1, steps // STEPS_PER_CALL * STEPS_PER_CALL, dtype=np.float32)
     schedule = _RATE * np.minimum(progress * 20, 1) * (1 - progress)
