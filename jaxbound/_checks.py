@@ -1,5 +1,6 @@
 """Input checks. Concrete values raise ValueError; traced values are left to become NaN."""
 
+import math
 from types import ModuleType
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 
 # Host input stays in NumPy until it has been centred; a jax.Array stays on its devices.
 AnyArray = np.ndarray | jax.Array
+
+_USUAL_TYPES = (np.float32, np.float64)  # Small calls would feel the checks that others need.
 
 
 def float_dtype() -> np.dtype:
@@ -26,13 +29,18 @@ def namespace(*values: Any) -> ModuleType:
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
+def on_cpu() -> bool:
+    """Whether JAX's default device is the CPU, which shares its memory with NumPy."""
+    return jax.default_backend() == "cpu"
+
+
 def on_host(value: Any) -> Any:
     """A free NumPy view of a CPU array, so that its shape compiles nothing.
 
     An array that was placed on its devices on purpose stays there.
     """
     placeless = isinstance(value, jax.Array) and not is_traced(value) and not value.committed
-    return np.asarray(value) if placeless and jax.default_backend() == "cpu" else value
+    return np.asarray(value) if placeless and on_cpu() else value
 
 
 def require(holds: Any, message: str) -> Any:
@@ -40,10 +48,14 @@ def require(holds: Any, message: str) -> Any:
 
     Returns the condition, so that the caller can turn a traced failure into NaN.
     """
-    if not is_traced(holds):
+    passes: Any
+    if isinstance(holds, jax.Array):
         with jax.ensure_compile_time_eval():
-            if not namespace(holds).all(holds):
-                raise ValueError(message)
+            passes = is_traced(holds) or jnp.all(holds)
+    else:
+        passes = holds.all() if isinstance(holds, np.ndarray) else holds
+    if not passes:
+        raise ValueError(message)
     return holds
 
 
@@ -62,6 +74,8 @@ def require_count(value: Any, name: str, least: int = 1) -> int:
 
 def as_real(value: Any, name: str) -> AnyArray:
     """A real array, with its own dtype and on its own device, from anything array-like."""
+    if type(value) in (np.ndarray, float) and (array := np.asarray(value)).dtype in _USUAL_TYPES:
+        return array
     if is_traced(value):
         value = jnp.asarray(value)
     elif not isinstance(value, jax.Array):
@@ -87,7 +101,7 @@ def as_rows(x: Any, name: str = "x", *, least: int = 2) -> AnyArray:
     if rows.ndim == 0 or len(rows) < least:
         found = len(rows) if rows.ndim else "a single number"
         raise ValueError(f"{name} needs at least {least} rows (one a sample), but has {found}.")
-    features = int(np.prod(rows.shape[1:]))
+    features = math.prod(rows.shape[1:])
     if features == 0:
         raise ValueError(f"{name} has no columns: its shape is {rows.shape}.")
     _require_exact_integers(on_host(rows), name)

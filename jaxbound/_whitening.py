@@ -11,10 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbound._checks import AnyArray, namespace
+from jaxbound._checks import AnyArray, namespace, require
 
 Axes = tuple[str, ...]
 
+_LONG_ROW = 512  # NumPy pays for each row that it reduces, so short ones are joined up to this.
+
+NOT_FINITE = "x contains NaN or infinity: drop or fill those rows, or mask them with where=."
 COLLINEAR = (
     "x has collinear columns, or no more rows than columns, so its entropy is not finite: "
     "drop the dependent columns or project onto the leading principal components."
@@ -48,7 +51,7 @@ class Moments(NamedTuple):
 class Whitening(NamedTuple):
     """An affine map that gives the columns in `mask` the identity covariance."""
 
-    mean: Any
+    columns: Moments
     std: Any  # 1 in a masked column.
     matrix: Any  # Masked columns are dropped on the host, and mapped to 0 on a device.
     mask: Any
@@ -57,12 +60,13 @@ class Whitening(NamedTuple):
 
     def apply(self, x: AnyArray) -> AnyArray:
         """The whitened rows."""
-        if namespace(x, self.mean) is np:
-            kept = np.subtract(x.compress(self.mask, 1), self.mean[self.mask], dtype=np.float64)
-            return kept @ self.matrix[self.mask]
+        mean = self.columns.mean
+        if namespace(x, mean) is np:
+            kept = x if self.mask.all() else x.compress(self.mask, 1)
+            return (kept - mean[self.mask]) @ self.matrix[self.mask]
         # A float64 mean from the host is subtracted in two parts, lest it be rounded.
-        leading = self.mean.astype(jnp.result_type(float))
-        return _product((x - leading[None]) - (self.mean - leading)[None], self.matrix)
+        leading = mean.astype(jnp.result_type(float))
+        return _product((x - leading[None]) - (mean - leading)[None], self.matrix)
 
     def with_std(self, std: AnyArray) -> "Whitening":
         """The map for the same correlations, had the columns these standard deviations."""
@@ -92,43 +96,87 @@ def _product(a: AnyArray, b: AnyArray) -> AnyArray:
     return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision="highest")
 
 
+def column_range(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value in each column of host rows, which must be finite."""
+    width = x.shape[1]
+    fold = _LONG_ROW // width
+    if 1 < fold < len(x) // 8 and x.flags.c_contiguous:
+        whole = len(x) // fold * fold
+        joined = x[:whole].reshape(-1, fold * width)
+        x = np.vstack([np.reshape([joined.min(0), joined.max(0)], (-1, width)), x[whole:]])
+    low, high = x.min(0).astype(np.float64), x.max(0).astype(np.float64)
+    require(np.isfinite(low) & np.isfinite(high), NOT_FINITE)
+    return low, high
+
+
+class _Centred(NamedTuple):
+    """Rows as `pivot + span * deviation`, whose squares survive large offsets and extreme units."""
+
+    deviation: Any
+    pivot: Any
+    span: Any
+    low: Any
+    high: Any
+    drift: Any  # The deviations' mean.
+    count: Any
+
+    @classmethod
+    def of(cls, x: Any, weights: AnyArray, axes: Axes, residue: Any = None) -> "_Centred":
+        xp = namespace(x, weights)
+        x = x.astype(xp.promote_types(x.dtype, xp.float32), copy=False)
+        if xp is np:
+            low, high = column_range(x if weights.all() else x[weights > 0])
+        else:
+            # Adding an infinity fuses into the reduction, where selecting would copy the rows.
+            high = greatest((x + jnp.where(weights > 0, 0, -jnp.inf)[:, None]).max(0), axes)
+            low = -greatest(-(x + jnp.where(weights > 0, 0, jnp.inf)[:, None]).min(0), axes)
+        span = xp.where(high > low, high - low, 1)
+        pivot = xp.clip(_mean(x, weights, axes), low, high)
+        if xp is jnp:
+            pivot = lax.stop_gradient(pivot)  # `drift` carries the mean's gradient.
+        deviation = x - pivot[None]
+        if residue is not None:
+            deviation += residue
+        deviation /= span[None]
+        count = 1 / total((weights**2).sum(), axes)
+        return cls(deviation, pivot, span, low, high, _mean(deviation, weights, axes), count)
+
+    def unbiased(self, variance: Any) -> Any:
+        return variance * self.count / namespace(variance).maximum(self.count - 1, 1e-9)
+
+    def moments(self, variance: Any) -> Moments:
+        """The columns' moments, from the deviations' variance."""
+        xp = namespace(variance)
+        varies = (self.high > self.low) & (variance > 0)
+        std = xp.where(varies, self.span * xp.sqrt(xp.where(varies, variance, 1)), 0)
+        return Moments(self.pivot + self.span * self.drift, std, self.low, self.high, self.count)
+
+
+def _mean(values: AnyArray, weights: AnyArray, axes: Axes) -> AnyArray:
+    return total(_product(weights.astype(values.dtype, copy=False), values), axes)
+
+
 def moments(
     x: AnyArray, weights: AnyArray, axes: Axes = (), residue: AnyArray | None = None
 ) -> Moments:
-    """Weighted moments of `x + residue`, which survive large offsets and extreme units."""
-    xp = namespace(x, weights)
-    x = x.astype(xp.promote_types(x.dtype, xp.float32), copy=False)
-    if xp is np:
-        counted = x if weights.all() else x[weights > 0]
-        high, low = counted.max(0), counted.min(0)
-        if max(high.max(), -low.min()) > 1e30:  # Float32's differences might overflow.
-            x, high, low = (each.astype(np.float64) for each in (x, high, low))
-    else:
-        # Adding an infinity fuses into the reduction, where selecting would copy the rows.
-        high = greatest((x + jnp.where(weights > 0, 0, -jnp.inf)[:, None]).max(0), axes)
-        low = -greatest(-(x + jnp.where(weights > 0, 0, jnp.inf)[:, None]).min(0), axes)
-    span = xp.where(high > low, high - low, 1)
-
-    def average(values: AnyArray) -> AnyArray:
-        return total(_product(weights.astype(values.dtype), values), axes)
-
-    mean = xp.clip(average(x), low, high)
-    if xp is jnp:
-        mean = lax.stop_gradient(mean)  # Only a pivot: `drift` carries the mean's gradient.
-    deviation = x - mean[None]
-    if residue is not None:
-        deviation += residue
-    deviation /= span[None]
-    drift = average(deviation)
-    concentration = total((weights**2).sum(), axes)
-    if xp is np:
-        square = average(np.square(deviation, out=deviation))
+    """Weighted moments of `x + residue`."""
+    centred = _Centred.of(x, weights, axes, residue)
+    deviation = centred.deviation
+    if namespace(deviation) is np:
+        square = weights @ np.square(deviation, out=deviation)
     else:
         square = total((weights[:, None] * deviation * deviation).sum(0), axes)
-    variance = (square - drift**2) / xp.where(concentration < 1, 1 - concentration, 1)
-    varies = (high > low) & (variance > 0)
-    std = xp.where(varies, span * xp.sqrt(xp.where(varies, variance, 1)), 0)
-    return Moments(mean + span * drift.astype(weights.dtype), std, low, high, 1 / concentration)
+    return centred.moments(centred.unbiased(square - centred.drift**2))
+
+
+def _second_moments(rows: AnyArray, weights: AnyArray, axes: Axes) -> AnyArray:
+    if namespace(rows) is jnp:
+        return total(_product((rows * weights[:, None]).T, rows), axes)
+    # NumPy halves the work on a product of a matrix with itself.
+    if weights.min() == weights.max():
+        return rows.T @ rows * weights[0]
+    rows = rows * np.sqrt(weights)[:, None]
+    return rows.T @ rows
 
 
 def whitening(
@@ -136,28 +184,21 @@ def whitening(
 ) -> Whitening:
     """Cholesky whitening of the columns that vary. Unless `full_rank`, the map means nothing."""
     xp = namespace(x, weights)
-    columns = moments(x, weights, axes)
+    centred = _Centred.of(x, weights, axes)
+
+    def covariance(rows: AnyArray, mean: AnyArray) -> AnyArray:
+        return centred.unbiased(_second_moments(rows, weights, axes) - xp.outer(mean, mean))
+
+    in_spans = covariance(centred.deviation, centred.drift)
+    columns = centred.moments(xp.diag(in_spans))
     mask = columns.mask(min_variance)
-    std = xp.where(mask, columns.std, 1).astype(weights.dtype)
-    matrix: Any
-    filler: Any  # Keeps a masked column's correlation at 1.
-    if xp is np:
-        standard = x.compress(mask, 1) - columns.mean[mask]
-        standard /= std[mask]
-        matrix, filler = np.diag(1 / std)[:, mask], 0.0
-    else:
-        standard = (x - columns.mean[None]) * (mask / std)[None]
-        matrix, filler = jnp.diag(mask / std), jnp.diag(~mask)
+    std = xp.where(mask, columns.std, 1)
+    gain = xp.where(mask, centred.span / std, 0)
+    # The host drops masked columns. A device keeps their places, with a correlation of 1.
+    kept: Any = mask if xp is np else slice(None)
+    filler = xp.diag(~mask[kept])
+    correlation = (in_spans * xp.outer(gain, gain))[kept][:, kept] + filler
 
-    def covariance(rows: AnyArray) -> AnyArray:
-        drift = total(_product(weights, rows), axes)
-        # NumPy halves the work on a product of a matrix with itself.
-        left = rows * (np.sqrt(weights) if xp is np else weights)[:, None]
-        second = total(_product(left.T, left if xp is np else rows), axes)
-        unbiased = columns.count / xp.maximum(columns.count - 1, 1e-9)
-        return (second - xp.outer(drift, drift)) * unbiased + filler
-
-    correlation = covariance(standard)
     spectrum = xp.linalg.eigvalsh(correlation if xp is np else lax.stop_gradient(correlation))
     least, most = spectrum.min(initial=np.inf), spectrum.max(initial=1)
     arithmetic = xp.finfo(correlation.dtype).eps * (4 + len(correlation) ** 0.5) * most
@@ -172,7 +213,8 @@ def whitening(
     inverse, log_volume = inverse_root(correlation)
     if xp is jnp or least < 1e-8 * most:
         # One pass errs by the condition number times the rounding step. A second mends that.
-        again, log_rest = inverse_root(covariance(_product(standard, inverse)))
+        white = _product(centred.deviation[:, kept], gain[kept, None] * inverse)
+        again, log_rest = inverse_root(covariance(white, _mean(white, weights, axes)) + filler)
         inverse, log_volume = _product(inverse, again), log_volume + log_rest
-    log_volume += xp.log(std).sum()
-    return Whitening(columns.mean, std, _product(matrix, inverse), mask, log_volume, full_rank)
+    matrix = _product(xp.diag(mask / std)[:, kept], inverse)
+    return Whitening(columns, std, matrix, mask, log_volume + xp.log(std).sum(), full_rank)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbound._checks import as_real, float_dtype, is_traced, namespace, on_host, require
+from jaxbound._checks import as_real, float_dtype, is_traced, namespace, on_cpu, on_host, require
 from jaxbound._constant import Lipschitz, log_lipschitz
 
 # Host sweeps run in chunks of one of these sizes, so a new shape rarely compiles anything, and a
@@ -56,7 +56,7 @@ def evaluate(core: Callable[..., Any], arguments: dict[Kind, Any], **options: An
 
     run = functools.partial(_run, core, kinds, on_device, tuple(options.items()))
     size = math.prod(shape)
-    if shape and size and not any(on_device) and (size <= _CHUNKS[-1] or _on_cpu()):
+    if shape and size and not any(on_device) and (size <= _CHUNKS[-1] or on_cpu()):
         return _run_in_chunks(run, values, shape)
     result, verdicts = run(values)
     for index, holds in verdicts.items():
@@ -76,10 +76,6 @@ def _prepare(kind: Kind, value: Any) -> tuple[Any, bool]:
         value = np.asarray(kind.convert(value), float_dtype())
     require(kind.holds(value), kind.message)
     return value, False
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def _run_in_chunks(run: Callable[..., Any], values: tuple[Any, ...], shape: tuple[int, ...]) -> Any:

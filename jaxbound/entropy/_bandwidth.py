@@ -12,16 +12,8 @@ from jaxbound._whitening import COLLINEAR, greatest, moments, total, whitening
 from jaxbound.pairwise.distances import Metric
 from jaxbound.pairwise.kernel_sums import Cloud, log_kernel_ladder
 from jaxbound.pairwise.layout import Layout, flat, on_shards
-from jaxbound.pairwise.points import (
-    NO_COLUMNS,
-    NOT_FINITE,
-    TOO_FEW_ROWS,
-    UNRESOLVED,
-    Checks,
-    Points,
-    require_all,
-    resolved,
-)
+from jaxbound.pairwise.points import Points
+from jaxbound.pairwise.validity import UNRESOLVED, Checks, data_checks, require_all
 
 RULES = ("silverman", "scott", "likelihood")
 
@@ -43,7 +35,7 @@ class Recipe:
     rule: str | None  # None: the bandwidth is given.
     whiten: bool
     every_column: bool  # A density with a given bandwidth is defined on constant columns too.
-    narrowed: bool  # The data or its mask came traced: see `resolved`.
+    narrowed: bool  # The data or its mask came traced: see `data_checks`.
 
 
 class Settings(NamedTuple):
@@ -90,19 +82,19 @@ def fit_kernel(
 @on_shards
 def _fit(layout: Layout, settings: Settings, local: Any, *, recipe: Recipe) -> tuple[Kernel, Any]:
     (points, weights, queries), axes = local, layout.axes
-    checks = Checks()
     weights = points.present.astype(points.value.dtype) if weights is None else weights
     heaviest = greatest(jnp.where(weights >= 0, weights, jnp.inf).max(), axes)
-    checks[BAD_WEIGHTS] = jnp.isfinite(heaviest)
-    least = 1 if recipe.every_column else 2
-    checks[TOO_FEW_ROWS.format(least)] = total((weights > 0).sum(), axes) >= least
     weights = weights / heaviest
     shares = flat(weights) / total(weights.sum(), axes)
 
     value, residue, _ = flat(points)
     columns = moments(value, shares, axes, residue)
     mask = columns.mask(settings.min_variance) | recipe.every_column
-    checks |= {NOT_FINITE: columns.finite, NO_COLUMNS: mask.any()}
+    least = 1 if recipe.every_column else 2
+    checks = Checks({BAD_WEIGHTS: jnp.isfinite(heaviest)})
+    checks |= data_checks(
+        columns, mask, shares, residue, axes, least=least, narrowed=recipe.narrowed
+    )
     if recipe.rule is None:
         factor, std = jnp.ones(()), settings.bandwidth
         usable = (std > 0) & jnp.isfinite(std) & jnp.isfinite(1 / std)
@@ -114,7 +106,7 @@ def _fit(layout: Layout, settings: Settings, local: Any, *, recipe: Recipe) -> t
     std = jnp.where(mask, std, 1)
     if recipe.narrowed:
         blurred = mask & (16 * columns.rounding_step(value.dtype) > factor * std)
-        checks[UNRESOLVED] = resolved(columns, residue, shares, axes) & ~blurred.any()
+        checks[UNRESOLVED] &= ~blurred.any()
 
     metric, log_volume = Metric(columns.mean, mask / std), jnp.log(std).sum()
     if recipe.whiten:

@@ -4,31 +4,15 @@ import dataclasses
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import jax.scipy.special
 import numpy as np
-import scipy.special
 
 from jaxbound._checks import AnyArray, is_traced, namespace
 from jaxbound._estimate import Estimate
-from jaxbound._whitening import COLLINEAR, Axes, Whitening, moments, total, whitening
-from jaxbound.entropy._sample import average, whitened_on_host
+from jaxbound._whitening import COLLINEAR, Axes, Whitening, total, whitening
+from jaxbound.entropy._sample import average, special_functions, whitened_on_host
 from jaxbound.pairwise.layout import Layout, flat, layout_for, on_shards, tiling_for
-from jaxbound.pairwise.points import (
-    NO_COLUMNS,
-    NOT_FINITE,
-    TOO_FEW_ROWS,
-    UNRESOLVED,
-    Checks,
-    Points,
-    masked_rows,
-    nan_unless,
-    place,
-    require_all,
-    resolved,
-    units_for,
-)
+from jaxbound.pairwise.points import Points, masked_rows, place, units_for
+from jaxbound.pairwise.validity import data_checks, nan_unless, require_all
 
 
 def gaussian(x: Any, *, where: Any = None, mesh: Any = None, axis_name: Any = None) -> Estimate:
@@ -62,22 +46,18 @@ def _on_devices(
     weights = present.astype(x.dtype)
     shares = weights / total(weights.sum(), axes)
     white = whitening(x, shares, axes=axes)
-    checks = Checks({TOO_FEW_ROWS.format(2): total(weights.sum(), axes) >= 2})
-    checks[NOT_FINITE] = jnp.isfinite(white.mean).all()
-    checks |= {NO_COLUMNS: white.mask.any(), COLLINEAR: white.full_rank}
-    if narrowed:
-        checks[UNRESOLVED] = resolved(moments(x, shares, axes), residue, shares, axes)
+    checks = data_checks(
+        white.columns, white.mask, shares, residue, axes, least=2, narrowed=narrowed
+    )
+    checks[COLLINEAR] = white.full_rank
     estimate = _estimate(white, x, weights, axes)
     value, valid = estimate.value + (white.mask * log_unit).sum(), nan_unless(checks)
-    return (
-        dataclasses.replace(estimate, value=value * valid, stderr=estimate.stderr * valid),
-        checks,
-    ), None
+    estimate = dataclasses.replace(estimate, value=value * valid, stderr=estimate.stderr * valid)
+    return (estimate, checks), None
 
 
 def _estimate(white: Whitening, x: AnyArray, weights: AnyArray, axes: Axes = ()) -> Estimate:
-    xp = namespace(x)
-    special = scipy.special if xp is np else jax.scipy.special
+    xp, special = namespace(x), special_functions(x)
     count, dim = total(weights.sum(), axes), white.mask.sum()
     # Bartlett: the sample determinant is a product of chi-squares with these degrees of freedom.
     freedom = xp.maximum(count - xp.cumsum(white.mask), 1)
@@ -85,7 +65,9 @@ def _estimate(white: Whitening, x: AnyArray, weights: AnyArray, axes: Axes = ())
     value = dim * math.log(2 * math.pi * math.e) / 2 + white.log_volume - bias
     # Scale the Gaussian's exact error by how the rows' radii vary, against how a Gaussian's would.
     gaussian_variance = (white.mask * special.polygamma(1, freedom / 2)).sum() / 4
-    _, radial_error = average((white.apply(x) ** 2).sum(1) / 2, weights, axes)
+    z = white.apply(x)
+    squares = np.einsum("ij,ij->i", z, z) if xp is np else (z * z).sum(1)
+    _, radial_error = average(squares / 2, weights, axes)
     room = xp.maximum(count - dim - 1, 1)
     tails = radial_error**2 * count * (count + 1) / (room * dim / 2)
     stderr = xp.sqrt(gaussian_variance * xp.where(room > 10, tails, 1))

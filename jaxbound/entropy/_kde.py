@@ -34,15 +34,9 @@ from jaxbound.entropy._bandwidth import (
 from jaxbound.entropy._sample import average, whitened_on_host
 from jaxbound.pairwise.kernel_sums import Cloud, log_kernel_sums
 from jaxbound.pairwise.layout import Layout, Tiling, layout_for, on_shards, tiling_for
-from jaxbound.pairwise.points import (
-    Units,
-    masked_rows,
-    nan_unless,
-    place,
-    require_all,
-    units_for,
-)
+from jaxbound.pairwise.points import Units, masked_rows, place, units_for
 from jaxbound.pairwise.ring import compiled_unless_long
+from jaxbound.pairwise.validity import nan_unless, require_all
 
 
 @struct.dataclass(repr=False)
@@ -175,12 +169,13 @@ def _job(
         require(np.isfinite(weights).all() and weights.min() >= 0 < weights.max(), BAD_WEIGHTS)
         weights = weights.astype(np.float64) / weights.max()
 
+    wide_kernel = rule in ("silverman", "scott")  # It cannot see float32's rounding.
     white = None
     if full and namespace(x, where, weights, bandwidth, min_variance) is np:
         white = whitened_on_host(x, weights, min_variance)
         white = white.with_std(bandwidth) if rule is None else white
         x, queries = white.apply(x), None if queries is None else white.apply(queries)
-        if rule in ("silverman", "scott"):  # So wide a kernel cannot see float32's rounding.
+        if wide_kernel:
             x = x.astype(float_dtype(), copy=False)
         bandwidth, min_variance = np.ones(x.shape[1]), np.zeros(())
 
@@ -191,8 +186,11 @@ def _job(
         units.log_size,
         np.float64(0.0 if white is None else white.log_volume),
     )
+    # Unwhitened, the rule's width can be far below the span: under weights, or beside an outlier.
+    # Rounding then still averages out of a plain entropy.
+    plain = wide_kernel and queries is where is weights is None
     weights = None if weights is None else tiling.cut(weights, float_dtype(), where)
-    data = Cloud(place(x, tiling, units, where), weights, tiling.used)
+    data = Cloud(place(x, tiling, units, where, exact=not plain), weights, tiling.used)
     recipe = Recipe(rule, full and white is None, every_column, is_traced(x, where, weights))
     return _Job(tiling, x.shape[1], recipe, settings, data, queries, units, white)
 

@@ -4,31 +4,19 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from flax import struct
-from jax.scipy.special import digamma, gammaln
 
-from jaxbound._checks import is_traced, require_count
+from jaxbound._checks import is_traced, namespace, require, require_count
 from jaxbound._estimate import Estimate
-from jaxbound._whitening import total
-from jaxbound.entropy._sample import average
+from jaxbound._whitening import NOT_FINITE, Axes, total
+from jaxbound.entropy._sample import average, special_functions
 from jaxbound.pairwise.layout import Layout, flat, layout_for, on_shards, tiling_for
 from jaxbound.pairwise.neighbours import euclidean, squared_neighbours
-from jaxbound.pairwise.points import (
-    NO_COLUMNS,
-    NOT_FINITE,
-    TOO_FEW_ROWS,
-    UNRESOLVED,
-    Checks,
-    Points,
-    masked_rows,
-    nan_unless,
-    place,
-    require_all,
-    resolved,
-    units_for,
-)
+from jaxbound.pairwise.points import Points, masked_rows, place, units_for
 from jaxbound.pairwise.ring import compiled_unless_long
+from jaxbound.pairwise.tree import tree_distances, tree_is_faster
+from jaxbound.pairwise.validity import NO_COLUMNS, Checks, data_checks, nan_unless, require_all
 
 _REPEATED = (
     "A row of x is repeated more than k times, so its entropy is not finite: "
@@ -62,7 +50,16 @@ def knn(
     """
     k = require_count(k, "k")
     x, where, _ = masked_rows(x, where, least=k + 1)
-    tiling = tiling_for(layout_for(x, mesh, axis_name), *x.shape, extra_columns=k)
+    layout = layout_for(x, mesh, axis_name)
+    tiling = tiling_for(layout, *x.shape, extra_columns=k)
+    if where is None and tree_is_faster(x, layout, k):
+        lengths, exponent, mask = tree_distances(np.asarray(x), max(k, 2))
+        require(mask.any(), NO_COLUMNS)
+        require(lengths[:, k - 1] > 0, _REPEATED)
+        with np.errstate(
+            divide="ignore", invalid="ignore"
+        ):  # Copies give ratios that are left out.
+            return _estimate(lengths**2, exponent, np.ones(len(x), bool), mask, k)
     units = units_for(x, where)
     estimate, checks = _entropy(
         *(tiling, tiling, x.shape[1], units.exponent, place(x, tiling, units, where), tiling.used),
@@ -78,7 +75,7 @@ def _entropy(
     layout: Layout, exponents: Any, points: Points, used: Any, *, k: int, narrowed: bool
 ) -> tuple[KnnEstimate, Checks]:
     frame = euclidean(layout, exponents, points)[0]
-    require_all(Checks({NOT_FINITE: frame.finite}))
+    require(frame.finite, NOT_FINITE)
     squared = squared_neighbours(layout, max(k, 2), k, frame.metric, points, used)
     return _summarize(layout, frame, (squared, points), k=k, narrowed=narrowed)[0]
 
@@ -87,30 +84,36 @@ def _entropy(
 def _summarize(
     layout: Layout, frame: Any, local: Any, *, k: int, narrowed: bool
 ) -> tuple[Any, None]:
-    (squared, points), axes = local, layout.axes
-    present = points.present
-    weights, mask = present.astype(squared.dtype), frame.columns.high > frame.columns.low
-    count, dim = total(weights.sum(), axes), mask.sum()
-    radius = jnp.where(present, squared[..., k - 1], 1)
-    checks = Checks({NOT_FINITE: frame.finite, TOO_FEW_ROWS.format(k + 1): count > k})
-    checks |= {NO_COLUMNS: mask.any(), _REPEATED: total((radius <= 0).sum(), axes) == 0}
-    if narrowed:
-        checks[UNRESOLVED] = resolved(
-            frame.columns, flat(points.residue), flat(weights) / count, axes
-        )
-    # Powers of two are taken out exactly, since the logs would cancel against the unit's.
-    power = jnp.frexp(jax.lax.stop_gradient(radius))[1]
-    log_radius = jnp.log(radius * jnp.ldexp(1.0, -power)) / 2
-    mean, stderr = average(log_radius + (power / 2 + frame.exponent) * math.log(2), weights, axes)
-    log_ball = dim / 2 * math.log(math.pi) - gammaln(dim / 2 + 1)
-    value = digamma(count) - digamma(float(k)) + log_ball + dim * mean
+    (squared, (_, residue, present)), axes = flat(local), layout.axes
+    mask, weights = frame.columns.high > frame.columns.low, present.astype(squared.dtype)
+    checks = data_checks(
+        frame.columns, mask, weights, residue, axes, least=k + 1, narrowed=narrowed
+    )
+    checks[NOT_FINITE] &= frame.finite
+    checks[_REPEATED] = total((present & (squared[:, k - 1] <= 0)).sum(), axes) == 0
+    estimate = _estimate(squared, frame.exponent, present, mask, k, axes, nan_unless(checks))
+    return (estimate, checks), None
 
-    squared = jax.lax.stop_gradient(squared)
-    ratios = jnp.log(squared[..., -1:] / squared[..., :-1]) / 2
-    usable = present[..., None] & jnp.isfinite(ratios)
-    intrinsic = total(usable.sum(), axes) / total(jnp.where(usable, ratios, 0).sum(), axes)
-    valid = nan_unless(checks)
-    estimate = KnnEstimate(
+
+def _estimate(
+    squared: Any, exponent: Any, present: Any, mask: Any, k: int, axes: Axes = (), valid: Any = 1
+) -> KnnEstimate:
+    """From the squared distances to each row's nearest, in units of 4**exponent."""
+    xp, special = namespace(squared), special_functions(squared)
+    fixed = squared if xp is np else jax.lax.stop_gradient(squared)
+    weights = present.astype(squared.dtype)
+    count, dim = total(weights.sum(), axes), mask.sum()
+    # Powers of two are taken out exactly, since the logs would cancel against the unit's.
+    power = xp.frexp(xp.where(present, fixed[:, k - 1], 1))[1]
+    log_radius = xp.log(xp.where(present, squared[:, k - 1], 1) * xp.ldexp(1.0, -power)) / 2
+    mean, stderr = average(log_radius + (power / 2 + exponent) * math.log(2), weights, axes)
+    log_ball = dim / 2 * math.log(math.pi) - special.gammaln(dim / 2 + 1)
+    value = special.digamma(count) - special.digamma(float(k)) + log_ball + dim * mean
+
+    ratios = xp.log(fixed[:, -1:] / fixed[:, :-1]) / 2
+    usable = present[:, None] & xp.isfinite(ratios)
+    intrinsic = total(usable.sum(), axes) / total(xp.where(usable, ratios, 0).sum(), axes)
+    return KnnEstimate(
         value * valid,
         dim * stderr * valid,
         dim,
@@ -118,4 +121,3 @@ def _summarize(
         method="knn",
         intrinsic_dim=intrinsic * valid,
     )
-    return (estimate, checks), None

@@ -4,11 +4,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
+import scipy.special
 
 from jaxbound._checks import AnyArray, namespace, require
-from jaxbound._whitening import COLLINEAR, Axes, Whitening, total, whitening
-from jaxbound.pairwise.points import NO_COLUMNS, NOT_FINITE
+from jaxbound._whitening import COLLINEAR, Axes, Whitening, moments, total, whitening
+from jaxbound.pairwise.validity import NO_COLUMNS
+
+
+def special_functions(values: AnyArray) -> Any:
+    """SciPy's special functions, or JAX's for values on a device."""
+    return scipy.special if namespace(values) is np else jax.scipy.special
 
 
 def average(values: AnyArray, weights: AnyArray, axes: Axes = ()) -> tuple[Any, Any]:
@@ -24,8 +31,9 @@ def average(values: AnyArray, weights: AnyArray, axes: Axes = ()) -> tuple[Any, 
 
 def whitened_on_host(x: AnyArray, weights: Any = None, min_variance: Any = 0.0) -> Whitening:
     """The float64 whitening of host rows, or the reason why there is none."""
-    require(np.isfinite(np.asarray(x)).all(), NOT_FINITE)
     shares = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
+    if x.shape[1] >= len(x):  # Finding that from the covariance could take minutes.
+        require(moments(x, shares).mask(min_variance).sum() < len(x), COLLINEAR)
     white = whitening(x, shares, min_variance)
     require(white.mask.any(), NO_COLUMNS)
     require(white.full_rank, COLLINEAR)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbound._checks import as_real, as_rows, is_traced, require, require_finite
 from jaxbound._folds import group_labels, row_labels
-from jaxbound._whitening import whitening
+from jaxbound._whitening import column_range, whitening
 
 LEAST_ROWS = 20
 _COARSE = 1.5e-3  # The chance that two rows tie in a column; an 8-bit column has 3.9e-3 or more.
@@ -50,10 +50,10 @@ def screen(
     x = np.asarray(as_rows(x, least=LEAST_ROWS))
     require_finite(x)
     groups = None if groups is None else group_labels(groups, len(x))
-    high, low = x.max(0), x.min(0)
+    low, high = column_range(x)
     mask = high > low
     require(mask.any(), f"every column is constant, {_NO_DENSITY}: check how it was loaded.")
-    sizes = np.abs(np.array([high[mask], low[mask]], np.float64)).max(0)
+    sizes = np.maximum(high, -low)[mask]
     require(
         (sizes > 1e-140) & (sizes < 1e140),
         "x has a column too large or too small to square: divide it by its scale, and add the log "

@@ -8,6 +8,7 @@ import numpy as np
 from jaxbound import entropy as estimators
 from jaxbound._checks import as_real, require
 from jaxbound._estimate import Estimate
+from jaxbound._whitening import column_range, moments
 
 _WIDEST_BLOCK = 2048
 
@@ -69,9 +70,9 @@ def _from_estimate(estimate: Estimate, x: np.ndarray, rng: np.random.Generator) 
     noisy = x + step * rng.uniform(-0.5, 0.5, x.shape) if step.any() else x
     if estimate.basis is None:
         mask = np.asarray(estimate.mask, bool)
-        in_unit_interval = (x.min(0) >= 0) & (x.max(0) <= 1)
+        low, high = column_range(x)
         part, shares = noisy.compress(mask, 1), mask
-        widths: Any = np.where(in_unit_interval, 1 + step, np.inf)[mask]
+        widths: Any = np.where((low >= 0) & (high <= 1), 1 + step, np.inf)[mask]
     else:
         basis = np.asarray(estimate.basis, np.float64)
         part, shares, widths = noisy @ basis, (basis**2).sum(1), np.inf
@@ -88,11 +89,11 @@ def ceiling(x: np.ndarray, widths: Any = np.inf) -> float:
     to blocks of columns, whose entropies add up to at least the whole's.
     """
     rows, columns = x.shape
-    span = x.max(0).astype(np.float64) - x.min(0)
+    _, std, low, high, _ = moments(x, np.full(rows, 1 / rows))
+    span = high - low
     if not span.all():
         return -math.inf
     bias = math.log(rows / (rows - 1))
-    std = np.sqrt(np.square((x - x.mean(0, dtype=np.float64)) / span).sum(0) / (rows - 1)) * span
     normal = np.log(std * math.sqrt(2 * math.pi * math.e)) + bias / 2
     uniform = np.log(np.minimum(span * (rows + 1) / (rows - 1), widths))
     blocks = np.array_split(x, -(-columns // min(max(rows // 2, 1), _WIDEST_BLOCK)), 1)

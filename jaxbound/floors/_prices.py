@@ -5,7 +5,7 @@ At a price λ for a centre, row i gets a level G_i(λ) such that every cluster C
 λM in all. See "From neighbours to M centres" in docs/certified.md.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,14 +21,23 @@ class Levels(NamedTuple):
     values: np.ndarray  # (prices, atoms), ascending
     counts: np.ndarray  # (prices, atoms), in rows
 
-    def worst_errors(self, centres: int) -> np.ndarray:
+    def worst_errors(self, centres: Any) -> np.ndarray:
         """The counts left at each value when the allowed shortfall zeroes the lowest levels.
 
         That is the worst case for the mean of the errors, and of any concave function of them.
+        `centres` is one number, or one for each price.
         """
         worth = self.values * self.counts
-        left = np.clip(worth.cumsum(1) - self.prices[:, None] * centres, 0, worth)
+        left = np.clip(worth.cumsum(1) - (self.prices * centres)[:, None], 0, worth)
         return left / np.where(self.values > 0, self.values, 1)
+
+    def worst_sums(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sums of those errors and of their squares, shaped (prices, centres)."""
+        worth = np.pad(self.values * self.counts, ((0, 0), (1, 0)))
+        sums, squares = worth.cumsum(1), (worth * np.pad(self.values, ((0, 0), (1, 0)))).cumsum(1)
+        shortfalls = np.minimum(self.prices[:, None] * centres, sums[:, -1:])
+        lost = [np.interp(*each) for each in zip(shortfalls, sums, squares, strict=True)]
+        return sums[:, -1:] - shortfalls, squares[:, -1:] - np.array(lost)
 
 
 def row_levels(

@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
+from jaxbound._whitening import column_range
 from jaxbound.floors._betting import lower_mean
 from jaxbound.floors._coverings import CENTRES
 from jaxbound.floors._prices import Levels, hub_lift, levels_of
 from jaxbound.pairwise.layout import Layout, tiling_for
 from jaxbound.pairwise.neighbours import Neighbours
+from jaxbound.pairwise.tree import tree_distances, tree_is_faster
 
 LEAST_ROWS = 8
 # Few centres mean large clusters, so a search of fewer rows looks further.
@@ -36,7 +38,7 @@ def quantizer_limits(x: np.ndarray, delta: float, layout: Layout) -> tuple[np.nd
 
 def _without_constants(x: np.ndarray) -> np.ndarray:
     """Drop constant columns, 32 at a time so that similar data sets share a compilation."""
-    constant = np.flatnonzero(x.min(0) == x.max(0))
+    constant = np.flatnonzero(np.equal(*column_range(x)))
     dropped = constant[: min(len(constant), x.shape[1] - 1) // 32 * 32]
     return x.take(np.delete(np.arange(x.shape[1]), dropped), 1) if len(dropped) else x
 
@@ -45,8 +47,11 @@ def sample_levels(x: np.ndarray, layout: Layout) -> list[tuple[int, int, list[Le
     """(rows, exponent, levels in units of 4**exponent), for a few leading parts of the rows."""
     scales = []
     if len(x) > _DEEP_ROWS:
-        wide = tiling_for(layout, *x.shape, extra_columns=_WIDE_NEIGHBOURS)
-        lengths, exponent = Neighbours(x, wide).search(_WIDE_NEIGHBOURS)
+        if tree_is_faster(x, layout, _WIDE_NEIGHBOURS):
+            lengths, exponent, _ = tree_distances(x, _WIDE_NEIGHBOURS)
+        else:
+            wide = tiling_for(layout, *x.shape, extra_columns=_WIDE_NEIGHBOURS)
+            lengths, exponent = Neighbours(x, wide).search(_WIDE_NEIGHBOURS)
         scales.append((len(x), exponent, [levels_of(lengths)]))
     deep = min(len(x), _DEEP_ROWS)
     tiling = tiling_for(layout, deep, x.shape[1], extra_columns=_DEEP_NEIGHBOURS)
@@ -66,16 +71,12 @@ def _limits_at_scale(levels: list[Levels], rows: int, delta: float) -> np.ndarra
     delta /= len(centres)
     joined = Levels(*map(np.concatenate, zip(*levels, strict=True)))
     caution = math.sqrt(2 * math.log(1 / delta) / rows)
-    values, counts = [], []
-    for count in centres:
-        left = joined.worst_errors(int(count))
-        mean, square = ((left * joined.values**power).sum(1) / rows for power in (1, 2))
-        spread = np.sqrt(np.maximum(square - mean**2, 0))
-        # A guess at each price's limit, which stays positive however few the rows.
-        best = np.argmax(mean * np.exp(-caution * spread / np.where(mean > 0, mean, 1)))
-        values.append(joined.values[best])
-        counts.append(left[best])
-    limits = lower_mean(np.array(values), np.array(counts), rows, delta)
+    mean, square = (each / rows for each in joined.worst_sums(centres))
+    spread = np.sqrt(np.maximum(square - mean**2, 0))
+    # A guess at each price's limit, which stays positive however few the rows.
+    best = np.argmax(mean * np.exp(-caution * spread / np.where(mean > 0, mean, 1)), 0)
+    chosen = Levels(*(each[best] for each in joined))
+    limits = lower_mean(chosen.values, chosen.worst_errors(centres), rows, delta)
     return np.pad(limits, (0, len(CENTRES) - len(centres)))
 
 

@@ -11,7 +11,6 @@ from flax import serialization, struct
 
 from jaxbound import _storage
 from jaxbound._checks import (
-    as_key,
     as_real,
     as_rows,
     is_traced,
@@ -21,12 +20,14 @@ from jaxbound._checks import (
     require_count,
     require_finite,
 )
+from jaxbound._folds import generator
 from jaxbound.floors._coverings import CENTRES, Quantizers
 from jaxbound.floors._entropies import Entropies, as_list, entropies_of
 from jaxbound.floors._pca import pca_errors
 from jaxbound.floors._quantizer import quantizer_limits
 from jaxbound.pairwise.layout import Layout, layout_for, tiling_for
-from jaxbound.pairwise.points import TOO_FEW_ROWS, row_mask
+from jaxbound.pairwise.points import row_mask
+from jaxbound.pairwise.validity import TOO_FEW_ROWS
 
 
 @struct.dataclass(repr=False)
@@ -126,7 +127,7 @@ def survey(
     max_rows = require_count(max_rows, "max_rows", 2)
     items = as_list(entropy, x.shape[1])
     layout = layout_for(x, mesh, axis_name)
-    rng = np.random.default_rng(0 if key is None else jax.random.key_data(as_key(key)).tolist())
+    rng = generator(key)
 
     kept = np.arange(len(x))
     if where is None:

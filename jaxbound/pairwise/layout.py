@@ -18,12 +18,13 @@ import numpy as np
 from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxbound._checks import AnyArray, float_dtype, is_traced
+from jaxbound._checks import AnyArray, float_dtype, is_traced, on_cpu
 from jaxbound._whitening import total
 
 _CPU_TILE, _ACCELERATOR_TILE = 1024, 4096
 _SMALL_BUCKETS = (32, 128, 512, 2048, 8192, 32768)
-_FREE_PADDING = 2**21  # Entries of an array that is too small for its padding to matter.
+_CACHED_ENTRIES = 2**15
+_FREE_PADDING = 2**17  # Entries of an array that is too small for its padding to matter.
 _ALIGNMENT = 64  # Bytes. JAX adopts a host buffer so aligned, and copies any other.
 
 
@@ -33,7 +34,6 @@ class Layout:
 
     mesh: Any = None
     axes: tuple[str, ...] = ()
-    on_cpu: bool = True
 
     @property
     def devices(self) -> int:
@@ -54,14 +54,14 @@ def layout_for(x: AnyArray, mesh: Any = None, axis_name: Any = None) -> Layout:
     if mesh is None:
         if axis_name is not None:
             raise ValueError("axis_name needs a mesh: pass mesh= too.")
-        return Layout(on_cpu=jax.default_backend() == "cpu")
+        return Layout()
     if not isinstance(mesh, jax.sharding.Mesh | jax.sharding.AbstractMesh):
         raise ValueError(f"mesh must be a jax.sharding.Mesh, not {type(mesh).__name__}.")
     names = axis_name or followed or mesh.axis_names
     axes = (names,) if isinstance(names, str) else tuple(names)
     if not set(axes) <= set(mesh.axis_names):
         raise ValueError(f"axis_name {axis_name!r} is not among the mesh's {mesh.axis_names}.")
-    return Layout(mesh, axes, jax.default_backend() == "cpu")
+    return Layout(mesh, axes)
 
 
 def on_shards(function: Callable[..., tuple[Any, Any]]) -> Callable[..., tuple[Any, Any]]:
@@ -115,18 +115,29 @@ class Tiling:
         """How many of a device's tiles hold any rows. The others cost no time."""
         return -(-self.share // self.tile)
 
-    def cut(self, array: AnyArray, dtype: Any, keep: AnyArray | None = None) -> AnyArray:
-        """Tile `array`. Padding is 0, and so is each row that the device mask `keep` rejects."""
+    def cut(
+        self,
+        array: AnyArray,
+        dtype: Any,
+        keep: AnyArray | None = None,
+        convert: Callable[[Any], Any] = lambda rows: rows,
+    ) -> AnyArray:
+        """Tile `convert(array)`, which the host works out a few rows at a time, in its cache.
+
+        Padding is 0, and so is each row that the device mask `keep` rejects.
+        """
         if self.layout.mesh is not None:  # An array on one device cannot meet those on a mesh.
             array, keep = jax.tree.map(_off_single_device, (array, keep))
         if isinstance(array, jax.Array) or keep is not None:
-            return _cut_on_device(self, np.dtype(dtype), array, keep)
+            return _cut_on_device(self, np.dtype(dtype), convert(array), keep)
         shape = (self.tiles, self.tile, *array.shape[1:])
 
         def shard(device: int) -> np.ndarray:
             rows = array[device * self.share : (device + 1) * self.share]
             padded = _aligned_zeros((self.tiles * self.tile, *shape[2:]), np.dtype(dtype))
-            padded[: len(rows)] = rows
+            step = max(_CACHED_ENTRIES // math.prod(shape[2:]), 1)
+            for start in range(0, len(rows), step):
+                padded[: len(rows)][start : start + step] = convert(rows[start : start + step])
             return padded.reshape(shape)
 
         if self.layout.mesh is None:
@@ -141,7 +152,7 @@ class Tiling:
 
     def join(self, tiled: jax.Array) -> AnyArray:
         """Undo `cut`. On one CPU device this is a NumPy view, which needs no compilation."""
-        if self.layout.mesh is None and self.layout.on_cpu and not is_traced(tiled):
+        if self.layout.mesh is None and on_cpu() and not is_traced(tiled):
             return np.asarray(tiled).reshape(-1, *tiled.shape[2:])[: self.rows]
         return _join_on_device(self, tiled)
 
@@ -167,15 +178,22 @@ def tiling_for(layout: Layout, rows: int, columns: int, *, extra_columns: int = 
     share = -(-rows // layout.devices)
     # Small sizes are padded up to fourfold, large ones by a quarter at most.
     grain = max(2 ** (share - 1).bit_length() // 8, _SMALL_BUCKETS[0])
-    free = [size for size in _SMALL_BUCKETS if share <= size <= _FREE_PADDING // columns]
+    most_free = _FREE_PADDING // (columns + extra_columns)
+    free = [size for size in _SMALL_BUCKETS if share <= size <= most_free]
     capacity = free[0] if free else -(-share // grain) * grain
-    if layout.on_cpu:
-        tile = min(capacity, _CPU_TILE // 2 if capacity <= 4096 else _CPU_TILE)
-    else:
-        tile = min(capacity, _ACCELERATOR_TILE)
-    tiling = Tiling(layout, rows, -(-capacity // tile), tile)
+    tiles = -(-capacity // _largest_tile(capacity, columns))
+    tiling = Tiling(layout, rows, tiles, -(-capacity // tiles // 32) * 32)
     _require_memory(tiling, columns, extra_columns)
     return tiling
+
+
+def _largest_tile(capacity: int, columns: int) -> int:
+    """Half of a tile's work against itself is wasted, so on a CPU few rows get small tiles."""
+    if not on_cpu():
+        return _ACCELERATOR_TILE
+    if capacity <= min(columns, 2 * _CPU_TILE):
+        return _CPU_TILE // 4
+    return _CPU_TILE // 2 if capacity <= 4 * _CPU_TILE else _CPU_TILE
 
 
 def _require_memory(tiling: Tiling, columns: int, extra_columns: int) -> None:
@@ -183,7 +201,7 @@ def _require_memory(tiling: Tiling, columns: int, extra_columns: int) -> None:
     copies = 2 if layout.devices == 1 else 4  # The input, its tiles, and two blocks in transit.
     entries = tiling.tiles * tiling.tile * copies * (columns + extra_columns + 4)
     needed = entries * float_dtype().itemsize
-    if layout.on_cpu:
+    if on_cpu():
         if not hasattr(os, "sysconf"):
             return
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -10,12 +10,12 @@ import numpy as np
 from jax import lax
 
 from jaxbound._checks import float_dtype, require
-from jaxbound._whitening import Moments, moments, total
+from jaxbound._whitening import NOT_FINITE, Moments, moments, total
 from jaxbound.pairwise import distances
 from jaxbound.pairwise.distances import Metric, Tolerance, block_of
 from jaxbound.pairwise.gradients import PullSum, cotangents
 from jaxbound.pairwise.layout import Layout, Tiling, flat, on_shards
-from jaxbound.pairwise.points import NOT_FINITE, Points, place, units_for
+from jaxbound.pairwise.points import Points, place, units_for
 from jaxbound.pairwise.ring import Pair, Side, compiled_unless_long, sweep
 from jaxbound.pairwise.selection import keep_smallest
 
@@ -184,4 +184,4 @@ class Neighbours:
             k=k,
         )
         require(frame.finite, NOT_FINITE)
-        return tiling.to_host(lengths), int(frame.exponent)
+        return np.sort(tiling.to_host(lengths), 1), int(frame.exponent)

@@ -1,9 +1,7 @@
 """From a user's rows to tiles of working precision, with no digit lost on the way."""
 
-from collections import OrderedDict
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -15,20 +13,10 @@ from jaxbound._checks import (
     is_traced,
     namespace,
     on_host,
-    require,
 )
-from jaxbound._whitening import Axes, Moments, moments
+from jaxbound._whitening import column_range
 from jaxbound.pairwise.layout import Tiling
-
-_CACHED_ENTRIES = 2**15
-
-NOT_FINITE = "x contains NaN or infinity: drop or fill those rows, or mask them with where=."
-TOO_FEW_ROWS = "x needs at least {} rows that count: check where= and weights=."
-NO_COLUMNS = "No column of x varies (by more than min_variance), so it has no entropy."
-UNRESOLVED = "x varies by little more than its rounding step: subtract its mean before jit."
-
-# Messages and whether each condition holds. Unlike a dict, this keeps its order through jit.
-Checks = OrderedDict[str, Any]
+from jaxbound.pairwise.validity import TOO_FEW_ROWS
 
 
 class Points(NamedTuple):
@@ -103,66 +91,36 @@ def units_for(x: AnyArray, *masks: Any) -> Units:
         gaps = abs(finite - origin)
         typical = np.median(gaps, 0)
         return Units(origin, np.frexp(np.where(typical > 0, typical, gaps.max(0)))[1])
-    low, high = np.asarray(x.min(0), np.float64), np.asarray(x.max(0), np.float64)
-    if not (np.isfinite(low).all() and np.isfinite(high).all()):
-        raise ValueError(NOT_FINITE)
+    low, high = column_range(np.asarray(x))
     # Subtraction is exact between numbers within a factor of 2, and elsewhere it is not needed.
     origin = np.where((high / 2 <= low) | (low / 2 >= high), low, 0.0)
     return Units(origin, np.frexp(np.maximum(abs(low - origin), abs(high - origin)))[1])
 
 
-def place(x: AnyArray, tiling: Tiling, units: Units, where: AnyArray | None = None) -> Points:
-    """Tile the rows, in the given units."""
+def place(
+    x: AnyArray, tiling: Tiling, units: Units, where: AnyArray | None = None, *, exact: bool = True
+) -> Points:
+    """Tile the rows, in the given units. Unless `exact`, what one float cannot hold is dropped."""
     dtype = float_dtype()
     present = tiling.cut(np.ones(len(x), bool) if where is None else where, bool)
     if not (_needs_two_parts(x) or units.origin.any() or units.exponent.any()):
         return Points(tiling.cut(x, dtype, where), None, present)
-    value, residue = _split_on_host(x, units) if namespace(x) is np else _split_on_device(x, units)
-    value = tiling.cut(value, dtype, where)
-    return Points(value, tiling.cut(residue, dtype, where), present)
-
-
-def _split_on_host(x: AnyArray, units: Units) -> tuple[AnyArray, AnyArray]:
-    value, residue = np.empty(x.shape, np.float32), np.empty(x.shape, np.float32)
-    factor = np.ldexp(1.0, -units.exponent)
-    step = max(_CACHED_ENTRIES // x.shape[1], 1)
-    with np.errstate(over="ignore", invalid="ignore"):  # A query out of range is caught later.
-        for rows in (slice(start, start + step) for start in range(0, len(x), step)):
-            exact = x[rows] - units.origin
-            exact *= factor
-            value[rows] = exact
-            exact -= value[rows]
-            residue[rows] = exact
-    return value, residue
-
-
-def _split_on_device(x: AnyArray, units: Units) -> tuple[AnyArray, AnyArray]:
     factor = np.ldexp(1.0, -units.exponent)[None]
-    leading = units.origin.astype(np.float32)[None]
-    value = (x - leading) * factor
-    return value, jnp.zeros_like(value) + (leading - units.origin) * factor
+    if namespace(x) is jnp:
+        leading = units.origin.astype(np.float32)[None]
+        value = (x - leading) * factor
+        residue = jnp.zeros_like(value) + (leading - units.origin) * factor
+        return Points(tiling.cut(value, dtype, where), tiling.cut(residue, dtype, where), present)
 
+    moves = units.origin.any()
 
-def resolved(columns: Moments, residue: Any, shares: jax.Array, axes: Axes) -> Any:
-    """Whether each varying column spans many rounding steps.
+    def in_units(rows: np.ndarray) -> np.ndarray:
+        return (rows - units.origin if moves else rows) * factor
 
-    Traced data was narrowed by the caller's `jit`, and host data under a traced mask was narrowed
-    for rows that may not be those that count. Either may be mostly rounding.
-    """
-    span = columns.high - columns.low
-    constant = span == 0
-    if residue is not None:
-        rest = moments(residue, shares, axes)
-        constant &= rest.high == rest.low
-    return (constant | (span > 64 * columns.rounding_step(span.dtype))).all()
+    def left_over(rows: np.ndarray) -> np.ndarray:
+        rows = in_units(rows)
+        return np.subtract(rows, rows.astype(dtype), out=rows)
 
-
-def require_all(checks: Checks) -> None:
-    """Raise the message of the first concrete check that fails."""
-    for message, holds in checks.items():
-        require(on_host(holds), message)
-
-
-def nan_unless(checks: Checks) -> jax.Array:
-    """1 if all checks hold, and else NaN. As a factor, it spoils a gradient too."""
-    return jnp.where(jnp.stack(list(checks.values())).all(), 1.0, jnp.nan)
+    with np.errstate(over="ignore", invalid="ignore"):  # A query out of range is caught later.
+        residue = tiling.cut(x, dtype, where, left_over) if exact else None
+        return Points(tiling.cut(x, dtype, where, in_units), residue, present)

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxbound._checks import is_traced
+from jaxbound._checks import is_traced, on_cpu
 from jaxbound._loop import run_chunks
 from jaxbound.pairwise.layout import Layout, Tiling, on_shards
 
@@ -122,16 +122,16 @@ def compiled_unless_long(core: Callable[..., Any]) -> Callable[..., Any]:
     whole = jax.jit(core, static_argnums=0, static_argnames=static)
 
     def run(rows: Tiling, columns: Tiling, width: int, *operands: Any, **options: Any) -> Any:
-        work = _work(rows.layout, rows.share * columns.rows / 2, width)
+        work = _work(rows.share * columns.rows / 2, width)
         chunked = work > _LONG and not is_traced(operands)
         return (core if chunked else whole)(rows.layout, *operands, **options)
 
     return run
 
 
-def _work(layout: Layout, pairs: float, width: int) -> float:
+def _work(pairs: float, width: int) -> float:
     """Roughly the seconds that a device needs for so many pairs."""
-    return pairs * (width + _PAIR_OVERHEAD) / (_CPU_CHUNK if layout.on_cpu else _ACCELERATOR_CHUNK)
+    return pairs * (width + _PAIR_OVERHEAD) / (_CPU_CHUNK if on_cpu() else _ACCELERATOR_CHUNK)
 
 
 def _chunks(
@@ -145,7 +145,7 @@ def _chunks(
     (_, tile, width), (_, other_tile, _) = (
         jax.tree.leaves(side.block)[0].shape for side in (rows, columns)
     )
-    work = _work(layout, rows.used * tile * columns.used * other_tile, width)
+    work = _work(rows.used * tile * columns.used * other_tile, width)
     chunks = []
     for own, blocks in phases:
         count = math.ceil(work / 2 if own else work * blocks)

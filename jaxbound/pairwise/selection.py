@@ -9,12 +9,15 @@ import numpy as np
 from jax import lax
 from jax.experimental.buffer_callback import buffer_callback
 
-_DENSE = 0.12  # The share of entrants above which picking them out costs more than it saves.
+_DENSE = 0.35  # With entrants in a greater share of the words, picking them out does not pay.
+_STRIP = 64  # Owners whose entries stay in the cache together.
 _THREADS = ThreadPoolExecutor()  # Started on first use. NumPy lets go of the interpreter's lock.
 
 
 def keep_smallest(tile: jax.Array, row_best: Any, column_best: Any, rows_only: Any) -> Any:
-    """Update the ascending (rows, k) and (columns, k) minima. `column_best` may be None.
+    """Update the (rows, k) and (columns, k) minima, which end in their greatest.
+
+    `column_best` may be None.
 
     On a CPU, XLA's `top_k` is a scalar heap, twenty times slower at k=128 than NumPy's
     vectorized selection, so there NumPy works on XLA's own buffers.
@@ -54,14 +57,15 @@ def _on_host(context: Any, out: Any, tile: Any, rows_only: Any, best: Any) -> No
 
 def _admit(tile: np.ndarray, best: np.ndarray, *, by_column: bool) -> None:
     """Merge into `best`, in place, the entries that beat their owner's worst."""
-    k, worst = best.shape[1], np.ascontiguousarray(best[:, -1])
+    worst = np.ascontiguousarray(best[:, -1])
     beats = tile < (worst[None] if by_column else worst[:, None])
-    if np.count_nonzero(beats) > _DENSE * beats.size:
-        pool = np.concatenate([best, _transposed(tile) if by_column else tile], 1)
-        pool.partition(k - 1, 1)
-        best[...] = np.sort(pool[:, :k], 1)
+    words = beats.ravel().view(np.uint64)  # Eight entries at a time are passed over far faster.
+    hit = np.flatnonzero(words != 0)
+    if len(hit) > _DENSE * len(words):
+        _admit_all(tile, best, by_column=by_column)
         return
-    places = np.flatnonzero(beats)
+    k, within = best.shape[1], np.flatnonzero(words[hit].view(bool))
+    places = (hit << 3)[within >> 3] + (within & 7)
     entries, owners = tile.take(places), places // tile.shape[1]
     if by_column:
         owners = (places - owners * tile.shape[1]).astype(np.uint16)
@@ -72,13 +76,17 @@ def _admit(tile: np.ndarray, best: np.ndarray, *, by_column: bool) -> None:
     pool = np.full((len(changed), k + width), np.inf, best.dtype)
     pool[:, :k] = best[changed]
     pool[:, k:][np.arange(width) < counts[changed, None]] = entries
-    pool.sort(1)
+    pool.partition(k - 1, 1)
     best[changed] = pool[:, :k]
 
 
-def _transposed(tile: np.ndarray) -> np.ndarray:
-    """A contiguous transpose. A few rows at a time stay in the cache."""
-    flipped = np.empty(tile.shape[::-1], tile.dtype)
-    for start in range(0, len(tile), 16):
-        flipped[:, start : start + 16] = tile[start : start + 16].T
-    return flipped
+def _admit_all(tile: np.ndarray, best: np.ndarray, *, by_column: bool) -> None:
+    k = best.shape[1]
+    for start in range(0, len(best), _STRIP):
+        owners = slice(start, start + _STRIP)
+        # Transposing a copy is the faster, since a tile's rows fall on the same cache lines.
+        entries = tile[:, owners].copy().T if by_column else tile[owners]
+        pool = np.empty((len(entries), k + entries.shape[1]), best.dtype)
+        pool[:, :k], pool[:, k:] = best[owners], entries
+        pool.partition(k - 1, 1)
+        best[owners] = pool[:, :k]

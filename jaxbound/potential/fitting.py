@@ -14,7 +14,7 @@ from jaxbound._checks import as_key, as_rows, float_dtype, require, require_coun
 from jaxbound._estimate import Estimate
 from jaxbound._folds import generator, make_folds
 from jaxbound._loop import run_chunks
-from jaxbound._whitening import COLLINEAR, moments, whitening
+from jaxbound._whitening import COLLINEAR, whitening
 from jaxbound.potential.bases import Base
 from jaxbound.potential.density import (
     BATCH,
@@ -154,13 +154,12 @@ def _standardize(x: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray
     require_finite(x)
     rows, dim = x.shape
     require(rows >= 2 * dim, f"x has {rows} rows, and {dim} columns need at least {2 * dim}.")
-    weights = np.full(rows, 1 / rows)
-    white, scale = whitening(x, weights), moments(x, weights).std.astype(np.float64)
+    white = whitening(x, np.full(rows, 1 / rows))
     if not white.mask.all():
         constant = white.mask.argmin()
         raise ValueError(f"x has no density, since column {constant} is constant: drop it.")
     require(white.full_rank, COLLINEAR)
-    x = x.astype(np.float64)
+    x, scale = x.astype(np.float64), white.std
     centre = np.median(x, 0)  # An outlier would drag the mean away, and the precision with it.
     return (x - centre) / scale, centre, scale, scale[:, None] * white.matrix
 

@@ -8,13 +8,25 @@ from tests.entropy import brute_force as brute
 
 
 @pytest.mark.parametrize("kind", [kind for kind in brute.KINDS if kind != "duplicates"])
-def test_knn_matches_its_formula(kind):
-    x, _ = brute.hard_data(kind, 600, 10, np.float64)
+@pytest.mark.parametrize("dim", [1, 3, 10])
+def test_knn_matches_its_formula(kind, dim):
+    x, _ = brute.hard_data(kind, 600, dim, np.float64)
     radii = brute.neighbour_distances(x, 3)[:, -1]
-    expected = (
-        digamma(600) - digamma(3) + 5 * np.log(np.pi) - gammaln(6) + 10 * np.log(radii).mean()
-    )
+    log_ball = dim / 2 * np.log(np.pi) - gammaln(dim / 2 + 1)
+    expected = digamma(600) - digamma(3) + log_ball + dim * np.log(radii).mean()
     assert knn(x).value == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("k", [1, 3])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int16, jax.numpy.bfloat16])
+def test_few_columns_compile_nothing_and_agree_with_all_pairs(k, dtype, compilations):
+    x = (np.random.default_rng(0).normal(size=(100, 6)) * 100).astype(dtype)
+    x[:, 2], x[1] = 7, x[0] + (k == 1) * (np.arange(6) < 2)  # One copy is fine unless k is 1.
+    by_tree = knn(x, k=k)
+    assert not compilations
+    by_pairs = jax.jit(lambda x: knn(x, k=k))(x.astype(np.float32))
+    for field in ("value", "stderr", "dim", "mask", "intrinsic_dim"):
+        np.testing.assert_allclose(getattr(by_tree, field), getattr(by_pairs, field), rtol=1e-4)
 
 
 def test_intrinsic_dimension_of_a_torus():
@@ -60,8 +72,21 @@ def test_the_ends_of_float32(estimator, unit):
     assert estimator(x * np.float32(unit)).value == pytest.approx(float(expected), rel=1e-5)
 
 
-def test_knn_refuses_repeated_rows_and_too_few():
-    with pytest.raises(ValueError, match="repeated"):
-        knn([0, 0, 0, 0, 1, 2])
-    with pytest.raises(ValueError, match="at least 4 rows"):
-        knn([0, 1, 2])
+@pytest.mark.parametrize("dim", [1, 10])
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        ([0, 0, 0, 0, 1, 2], "repeated"),
+        ([0, 1, 2], "at least 4 rows"),
+        ([0, 1, 2, np.nan], "NaN"),
+        ([5, 5, 5, 5], "No column"),
+    ],
+)
+def test_knn_names_what_is_wrong(column, cause, dim):
+    with pytest.raises(ValueError, match=cause):
+        knn(np.outer(column, np.ones(dim)))
+
+
+def test_gaussian_refuses_wide_data_without_forming_its_covariance():
+    with pytest.raises(ValueError, match="no more rows than columns"):
+        gaussian(np.random.default_rng(0).random((5, 1_000_000)))

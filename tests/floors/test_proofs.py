@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import binom
 
 import jaxbound as jb
-from jaxbound.floors import _coverings
+from jaxbound.floors import _coverings, _quantizer
 from jaxbound.floors._betting import limit_at_stake, lower_mean
 from jaxbound.floors._coverings import CENTRES, Quantizers
 from jaxbound.floors._prices import Levels, _histogram, hub_lift, row_levels
@@ -87,6 +87,24 @@ def test_bound_against_the_exact_optimum_of_small_problems():
         ratios.append(least_costs(x)[:6] / optima)
     assert np.max(ratios) <= 1 + 1e-12
     assert (np.max(ratios, 0) > 0.99).all()
+
+
+def test_the_worst_sums_are_those_of_the_worst_errors():
+    levels = np.sort(np.random.default_rng(0).gamma(3, size=(2, 500)) - 1).clip(0)
+    histogram, centres = Levels(np.array([3.0, 20.0]), *_histogram(levels)), np.array([1, 7, 90])
+    for power, found in enumerate(histogram.worst_sums(centres), 1):
+        expected = [(histogram.worst_errors(m) * histogram.values**power).sum(1) for m in centres]
+        np.testing.assert_allclose(found.T, expected, atol=1e-8)
+
+
+def test_the_tree_gives_the_limits_that_all_pairs_give(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(500, 2)) * 1e-9 + 1
+    monkeypatch.setattr(_quantizer, "_DEEP_ROWS", 20)
+    by_tree, exponent = _quantizer.quantizer_limits(x, 0.01, Layout())
+    monkeypatch.setattr(_quantizer, "tree_is_faster", lambda *_: False)
+    by_pairs, other_exponent = _quantizer.quantizer_limits(x, 0.01, Layout())
+    assert by_tree[30] > 0  # More centres than the deep search has rows.
+    np.testing.assert_allclose(by_tree * 4.0 ** (exponent - other_exponent), by_pairs, rtol=1e-3)
 
 
 def test_the_worst_errors_are_the_worst():

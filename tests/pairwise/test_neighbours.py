@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from jaxbound.pairwise import selection
 from jaxbound.pairwise.layout import Layout, tiling_for
 from jaxbound.pairwise.neighbours import Neighbours
+from jaxbound.pairwise.tree import tree_distances
 from tests.entropy import brute_force as brute
 
 
@@ -23,6 +24,17 @@ def test_distances_are_close_and_never_too_high(kind, dim, dtype, k):
     found, exact = np.ldexp(np.float64(lengths), int(exponent)), brute.neighbour_distances(x, k)
     assert (found <= exact).all()
     assert (found >= exact * (1 - 3e-3)).all()
+
+
+@pytest.mark.parametrize("kind", brute.KINDS)
+def test_the_tree_is_close_and_never_too_high(kind, monkeypatch):
+    monkeypatch.setattr("jaxbound.pairwise.tree._QUERIES_AT_ONCE", 400)
+    x, _ = brute.hard_data(kind, 1100, 3, np.float64)
+    lengths, exponent, _ = tree_distances(x, 40)
+    found = np.sort(np.ldexp(lengths, exponent), 0)  # Its rows come in another order.
+    exact = np.sort(brute.neighbour_distances(x, 40), 0)
+    assert (found <= exact).all()
+    np.testing.assert_allclose(found, exact, rtol=1e-6)
 
 
 def test_sorted_rows_and_every_neighbour():
@@ -57,4 +69,5 @@ def test_both_selections_agree_with_sorting(worst):
         selection._on_accelerator(jnp.asarray(tile), jnp.asarray(False), best),
     ):
         for found, right in zip(kept, expected, strict=True):
-            np.testing.assert_array_equal(found, right)
+            np.testing.assert_array_equal(np.sort(found, 1), right)
+            np.testing.assert_array_equal(found[:, -1], right[:, -1])
