@@ -17,10 +17,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from scipy import special
 from scipy.spatial.distance import pdist
 
-from jaxbound._checks import float_dtype, require, require_count
+from jaxbound._checks import as_key, require, require_count
 
 _NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
 
@@ -40,15 +41,19 @@ class Distribution:
     def __post_init__(self) -> None:
         require_count(self.dim, "dim")
 
-    def sample(self, key: jax.Array, count: Any) -> jax.Array:
+    def sample(self, key: Any, count: Any) -> jax.Array:
         """Independent rows, of shape (count, dim)."""
-        return _sample(self.draw, (require_count(count, "count"), int(self.dim)), key)
+        shape = require_count(count, "count"), int(self.dim)
+        return _sample(_as_pytree(self.draw), shape, as_key(key))
 
 
-@jax.jit(static_argnums=(0, 1))
-def _sample(
-    draw: Callable[[jax.Array, Shape], jax.Array], shape: Shape, key: jax.Array
-) -> jax.Array:
+def _as_pytree(draw: Any) -> Partial:
+    """Parameters bound by `Partial` are data to `jit`, so new ones compile nothing."""
+    return draw if isinstance(draw, Partial) else Partial(draw)
+
+
+@jax.jit(static_argnums=1)
+def _sample(draw: Partial, shape: Shape, key: jax.Array) -> jax.Array:
     return draw(key, shape)
 
 
@@ -121,13 +126,13 @@ def student_t(dim: int, degrees: Real = 3.0) -> Distribution:
         - math.lgamma(total)
         + total * float(special.digamma(total) - special.digamma(half))
     )
+    return Distribution("Student-t", dim, entropy, Partial(_draw_student_t, half))
 
-    def draw(key: jax.Array, shape: Shape) -> jax.Array:
-        normal_key, scale_key = jax.random.split(key)
-        precision = jax.random.gamma(scale_key, half, (shape[0], 1)) / half
-        return jax.random.normal(normal_key, shape) * jax.lax.rsqrt(precision)
 
-    return Distribution("Student-t", dim, entropy, draw)
+def _draw_student_t(half_degrees: Any, key: jax.Array, shape: Shape) -> jax.Array:
+    normal_key, scale_key = jax.random.split(key)
+    precision = jax.random.gamma(scale_key, half_degrees, (shape[0], 1)) / half_degrees
+    return jax.random.normal(normal_key, shape) * jax.lax.rsqrt(precision)
 
 
 def correlated_gaussian(dim: int, correlation: Real = 0.9) -> Distribution:
@@ -155,15 +160,14 @@ def warped_gaussian(dim: int, correlation: Real = 0.7) -> Distribution:
     nodes, weights = np.polynomial.hermite_e.hermegauss(120)
     mean_log_cosh = weights @ np.log(np.cosh(nodes)) / weights.sum()
     mean_log_slopes = np.array([0.0, mean_log_cosh, -_NORMAL_ENTROPY, 0.0])
-    warp = np.arange(dim) % 4
+    entropy = base.entropy + float(np.resize(mean_log_slopes, dim).sum())
+    return Distribution("warped Gaussian", dim, entropy, Partial(_draw_warped, base.draw))
 
-    def draw(key: jax.Array, shape: Shape) -> jax.Array:
-        z = base.draw(key, shape)
-        warped = (jnp.exp(z), jnp.sinh(z), jax.scipy.special.ndtr(z), z)
-        return jax.lax.select_n(jnp.broadcast_to(warp, shape), *warped)
 
-    entropy = base.entropy + float(mean_log_slopes[warp].sum())
-    return Distribution("warped Gaussian", dim, entropy, draw)
+def _draw_warped(draw: Partial, key: jax.Array, shape: Shape) -> jax.Array:
+    z = draw(key, shape)
+    warped = (jnp.exp(z), jnp.sinh(z), jax.scipy.special.ndtr(z), z)
+    return jax.lax.select_n(jnp.broadcast_to(np.arange(shape[1]) % 4, shape), *warped)
 
 
 def gaussian_mixture(dim: int, components: int = 8, *, seed: int = 0) -> Distribution:
@@ -174,25 +178,26 @@ def gaussian_mixture(dim: int, components: int = 8, *, seed: int = 0) -> Distrib
     shape = (require_count(components, "components", 2), require_count(dim, "dim"))
     centres = np.random.default_rng(seed).normal(size=shape)
     centres *= 14 / pdist(centres).min()
+    entropy = math.log(components) + dim * _NORMAL_ENTROPY
+    return Distribution("Gaussian mixture", dim, entropy, Partial(_draw_mixture, centres))
 
-    def draw(key: jax.Array, shape: Shape) -> jax.Array:
-        normal_key, label_key = jax.random.split(key)
-        labels = jax.random.randint(label_key, shape[:1], 0, components)
-        return jnp.asarray(centres)[labels] + jax.random.normal(normal_key, shape)
 
-    return Distribution("Gaussian mixture", dim, math.log(components) + dim * _NORMAL_ENTROPY, draw)
+def _draw_mixture(centres: Any, key: jax.Array, shape: Shape) -> jax.Array:
+    normal_key, label_key = jax.random.split(key)
+    labels = jax.random.randint(label_key, shape[:1], 0, len(centres))
+    return jnp.asarray(centres)[labels] + jax.random.normal(normal_key, shape)
 
 
 def bananas(dim: int, noise: Real = 0.3) -> Distribution:
     """Pairs of columns (z, z² + noise·z′), which are uncorrelated and nonlinearly dependent."""
     require(noise > 0, f"noise must be positive, not {noise}: without it there is no density.")
     entropy = require_count(dim, "dim") * _NORMAL_ENTROPY + dim // 2 * math.log(noise)
+    return Distribution("bananas", dim, entropy, Partial(_draw_bananas, float(noise)))
 
-    def draw(key: jax.Array, shape: Shape) -> jax.Array:
-        z = jax.random.normal(key, shape)
-        return z.at[:, 1::2].set(z[:, :-1:2] ** 2 + noise * z[:, 1::2])
 
-    return Distribution("bananas", dim, entropy, draw)
+def _draw_bananas(noise: Any, key: jax.Array, shape: Shape) -> jax.Array:
+    z = jax.random.normal(key, shape)
+    return z.at[:, 1::2].set(z[:, :-1:2] ** 2 + noise * z[:, 1::2])
 
 
 def rotated(distribution: Distribution, *, seed: int = 0) -> Distribution:
@@ -215,7 +220,9 @@ def _rotation(dim: int, seed: int) -> np.ndarray:
 
 
 def _transformed(name: str, base: Distribution, matrix: np.ndarray) -> Distribution:
-    def draw(key: jax.Array, shape: Shape) -> jax.Array:
-        return jnp.matmul(base.draw(key, shape), matrix.astype(float_dtype()), precision="highest")
-
+    draw = Partial(_draw_transformed, _as_pytree(base.draw), matrix)
     return Distribution(name, base.dim, base.entropy + float(np.linalg.slogdet(matrix)[1]), draw)
+
+
+def _draw_transformed(draw: Partial, matrix: Any, key: jax.Array, shape: Shape) -> jax.Array:
+    return jnp.matmul(draw(key, shape), matrix, precision="highest")

@@ -90,3 +90,21 @@ def test_rotation_keeps_lengths_and_mixes_columns():
 def test_bad_parameters_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda value: datasets.student_t(3, 10 * value),
+        lambda value: datasets.warped_gaussian(3, value),
+        lambda value: datasets.gaussian_mixture(3, seed=int(10 * value)),
+        lambda value: datasets.rotated(datasets.bananas(3, value)),
+    ],
+)
+def test_new_parameters_change_the_rows_and_compile_nothing(make, compilations):
+    key = jax.random.key(0)
+    first = make(0.3).sample(key, 5)
+    compilations.clear()
+    second = make(0.6).sample(key, 5)
+    assert compilations == []
+    assert not np.allclose(first, second)

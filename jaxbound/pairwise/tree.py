@@ -30,7 +30,7 @@ def tree_distances(x: np.ndarray, k: int) -> tuple[np.ndarray, int, np.ndarray]:
     varies = high > low
     # The widest column spans about 2**20, as in `euclidean`, so that no square leaves the range.
     exponent = int(np.frexp((high / 2 - low / 2).max())[1]) - 19
-    tree = KDTree(np.ldexp(np.where(varies, x, 0), -exponent, dtype=np.float64))
+    tree = KDTree(np.ldexp(np.where(varies, x, 0).astype(np.float64, copy=False), -exponent))
     # In the tree's own order, one query leaves in the cache what the next one needs.
     batches = np.array_split(tree.indices, -(-len(x) // _QUERIES_AT_ONCE))
     lengths = np.concatenate(
