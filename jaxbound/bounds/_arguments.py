@@ -80,7 +80,7 @@ def _prepare(kind: Kind, value: Any) -> tuple[Any, bool]:
 
 def _run_in_chunks(run: Callable[..., Any], values: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
     size = math.prod(shape)
-    chunk = next((each for each in _CHUNKS if size <= 2 * each), _CHUNKS[-1])
+    chunk = next((each for each in _CHUNKS if size <= 4 * each), _CHUNKS[-1])
     flat = [np.broadcast_to(value, shape).reshape(size) for value in values]
     parts = []
     for start in range(0, size, chunk):

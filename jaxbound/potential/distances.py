@@ -5,12 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
-from scipy import optimize, sparse, spatial, special
+from scipy import spatial, special
 
 from jaxbound._checks import as_real, as_rows, float_dtype, require, require_finite
 
-_MOST_PAIRS = 2**22
+_MOST_PAIRS = 2**24
 
 
 def kl_divergence(log_p: Any, log_q: Any) -> jax.Array:
@@ -39,7 +38,7 @@ def wasserstein(x: Any, y: Any, *, log_p: Any = None, log_q: Any = None) -> floa
     """The exact W₂ between points x with weights ∝ exp(log_p) and y with weights ∝ exp(log_q).
 
     A sample needs no weights; a density is a grid with its log-density. This runs on the host.
-    Beyond one dimension it takes at most 2²² pairs, such as 2,048 points on each side.
+    Beyond one dimension it takes at most 2²⁴ pairs, such as 4,096 points on each side.
 
     >>> wasserstein([0.0, 1.0], [3.0, 4.0])
     3.0
@@ -47,15 +46,16 @@ def wasserstein(x: Any, y: Any, *, log_p: Any = None, log_q: Any = None) -> floa
     (x, p), (y, q) = _measure(x, log_p, "x", "log_p"), _measure(y, log_q, "y", "log_q")
     if x.shape[1] != y.shape[1]:
         raise ValueError(f"x has {x.shape[1]} columns and y {y.shape[1]}: match them.")
-    if x.shape[1] > 1 and len(x) * len(y) > _MOST_PAIRS:
-        raise ValueError(f"x and y make more than {_MOST_PAIRS:,} pairs: pass fewer points.")
-    rows, columns, mass = _monotone_plan(x[:, 0], p, y[:, 0], q)
     if x.shape[1] == 1:
-        return float(np.sqrt(mass @ (x[rows, 0] - y[columns, 0]) ** 2))
+        return _on_a_line(x[:, 0], p, y[:, 0], q)
+    if len(x) * len(y) > _MOST_PAIRS:
+        raise ValueError(f"x and y make more than {_MOST_PAIRS:,} pairs: pass fewer points.")
+    import ot  # It loads every array library that it finds, which can take seconds.
+
     cost = spatial.distance.cdist(x, y, "sqeuclidean")
-    if log_p is None and log_q is None and len(x) == len(y):
-        return float(np.sqrt(cost[optimize.linear_sum_assignment(cost)].mean()))
-    return float(np.sqrt(_least_cost(cost, p, q, (rows, columns))))
+    unit = cost.max() or 1.0  # The solver's tolerance suits costs near 1.
+    cost /= unit
+    return float(np.sqrt(unit * ot.emd2(p, q, cost, numItermax=2**31 - 1)))
 
 
 def _log_density(values: Any, name: str) -> Any:
@@ -91,43 +91,19 @@ def _measure(points: Any, log_weights: Any, name: str, weights_name: str) -> tup
     points = np.asarray(as_rows(points, name, least=1), np.float64)
     require_finite(points, name)
     if log_weights is None:
-        log_weights = np.zeros(len(points))
+        return points, np.full(len(points), 1 / len(points))
     log_weights = np.asarray(_log_density(log_weights, weights_name), np.float64)
     if log_weights.shape != (len(points),):
         raise ValueError(f"{weights_name} needs one value for each of {name}'s {len(points)} rows.")
     return points, special.softmax(log_weights)
 
 
-def _monotone_plan(x: Any, p: Any, y: Any, q: Any) -> tuple[Any, Any, Any]:
-    """The rows, columns and masses of the coupling that matches quantiles."""
+def _on_a_line(x: np.ndarray, p: np.ndarray, y: np.ndarray, q: np.ndarray) -> float:
+    """There the best coupling matches quantiles."""
     by_x, by_y = np.argsort(x), np.argsort(y)
     below_x, below_y = np.cumsum(p[by_x])[:-1], np.cumsum(q[by_y])[:-1]
-    cuts = np.sort(np.concatenate([[0], below_x, below_y]))
-    rows = by_x[np.searchsorted(below_x, cuts, "right")]
-    columns = by_y[np.searchsorted(below_y, cuts, "right")]
-    return rows, columns, np.diff(cuts, append=1).clip(0)
-
-
-def _least_cost(cost: Float[np.ndarray, "n m"], p: Any, q: Any, feasible: Any) -> float:
-    """Optimal transport by column generation, since few of the pairs carry any mass."""
-    (n, m), unit = cost.shape, cost.mean() or 1.0
-    cost = cost / unit
-    allowed = np.zeros((n, m), bool)
-    allowed[feasible] = True
-    slack = cost
-    while True:
-        np.put_along_axis(allowed, np.argsort(slack, 1)[:, :4], True, 1)
-        np.put_along_axis(allowed, np.argsort(slack, 0)[:4], True, 0)
-        rows, columns = np.nonzero(allowed)
-        entries = np.append(rows, n + columns), np.tile(np.arange(len(rows)), 2)
-        plan = optimize.linprog(
-            cost[rows, columns],
-            A_eq=sparse.csc_array((np.ones(2 * len(rows)), entries), (n + m, len(rows))),
-            b_eq=np.append(p, q) * (n + m),  # Masses near 1 suit the solver's tolerance.
-            method="highs-ipm",
-            options={"presolve": False},
-        )
-        prices = plan.eqlin.marginals
-        slack = np.where(allowed, np.inf, cost - prices[:n, None] - prices[None, n:])
-        if slack.min() > -1e-7:
-            return float(max(plan.fun, 0) * unit / (n + m))
+    cuts = np.concatenate([[0], below_x, below_y])
+    order = np.argsort(cuts, kind="stable")  # One merge, since both runs are sorted.
+    passed_y = np.cumsum(order >= len(x))
+    gaps = x[by_x][np.arange(len(cuts)) - passed_y] - y[by_y][passed_y]
+    return float(np.sqrt((np.diff(cuts[order], append=1).clip(0) * gaps**2).sum()))

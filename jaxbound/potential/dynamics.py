@@ -62,9 +62,10 @@ def flow_step(loss: Loss, optimizer: Any, state: FlowState, max_norm: Any = None
     """Give an Optax optimizer the gradient in L²(ρ₀), which is m times the Euclidean one.
 
     With `optax.sgd(η)` and random features this advances da_j/dt = E_Q[σ_j] − E_data[σ_j] by η,
-    at any width. `max_norm` then projects onto ‖a‖ ≤ R.
+    at any width. `max_norm` then projects onto ‖a‖ ≤ R. Reuse the optimizer object to reuse the
+    compiled code.
     """
-    return _step(loss, optimizer, state, max_norm)[0]
+    return _compiled_step(loss, optimizer, state, _positive(max_norm, "max_norm"))[0]
 
 
 def flow(
@@ -123,6 +124,9 @@ def _step(loss: Loss, optimizer: Any, state: FlowState, max_norm: Any) -> tuple[
     )
     params = optax.apply_updates(state.params, updates)
     return FlowState(_project(loss, params, max_norm), optimizer_state), value / loss.model.units
+
+
+_compiled_step = jax.jit(_step, static_argnames="optimizer")
 
 
 def _positive(value: Any, name: str) -> Any:

@@ -35,6 +35,13 @@ def test_weighted_transport_matches_assignment_of_copies(dim):
     assert potential.wasserstein(*copies) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_transport_in_any_unit(unit):
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    found = potential.wasserstein(unit * x, unit * (x[::-1] + np.array([3, 4])))
+    assert found / unit == pytest.approx(5)
+
+
 def test_transport_between_densities_on_a_grid():
     grid = np.mgrid[-5:5:21j, -5:5:21j].reshape(2, -1).T
     log_p, log_q = (-((grid - mean) ** 2).sum(1) for mean in ([-1, 0], [1, 1]))
@@ -48,4 +55,4 @@ def test_bad_input_is_refused():
     with pytest.raises(ValueError, match="same points"):
         potential.total_variation([0, 0], [0])
     with pytest.raises(ValueError, match="fewer points"):
-        potential.wasserstein(np.zeros((3000, 2)), np.zeros((3000, 2)))
+        potential.wasserstein(np.zeros((5000, 2)), np.zeros((5000, 2)))
