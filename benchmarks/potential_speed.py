@@ -14,11 +14,11 @@ WIDTH = experiments.MODEL.width
 
 
 @torch.inference_mode()
-def torch_loop(features, means):
+def torch_loop(features, means, steps=STEPS):
     """One run after another, with the gradient written out and updates in place."""
     finals, transposed = torch.zeros_like(means), features.T.contiguous()
     for a, mean in zip(finals, means, strict=True):
-        for _ in range(STEPS):
+        for _ in range(steps):
             weights = torch.softmax(features @ (a / -WIDTH), 0)
             a.addmv_(transposed, weights, alpha=STEP_SIZE).sub_(mean, alpha=STEP_SIZE)
     return finals.numpy()
