@@ -1,6 +1,7 @@
 """The recommended estimator: a choice among density models, by their fit to held-out rows."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxbound._loop import with_progress
 from jaxbound.entropy._gaussian import gaussian
 from jaxbound.entropy._kde import kde
 from jaxbound.entropy._knn import KnnEstimate, knn
+from jaxbound.entropy._models import network
 from jaxbound.entropy._models.trial import FLEXIBLE, SIMPLE
 from jaxbound.entropy._screening import SPIKE, screen
 from jaxbound.entropy._validation import FOLDS, Round, Surprise, Validation, average, surprises
@@ -147,9 +149,12 @@ def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None
 def _try_models(rounds: list[Round]) -> dict[str, Results]:
     """The results of the models that apply in every round."""
     results = {}
-    for name in with_progress(SIMPLE + FLEXIBLE, "Fitting density models"):
-        if all(getattr(each.trial, name) is not None for each in rounds):
-            results[name] = _results(rounds, name)
+    with ThreadPoolExecutor(1) as background:
+        if rounds[0].trial.x.shape[1] > 1:
+            background.submit(network.warm_up)
+        for name in with_progress(SIMPLE + FLEXIBLE, "Fitting density models"):
+            if all(getattr(each.trial, name) is not None for each in rounds):
+                results[name] = _results(rounds, name)
     return results
 
 
@@ -209,6 +214,6 @@ def _credible(neighbours: KnnEstimate, *kernels: Estimate) -> list[Estimate]:
     neighbourhoods shrink, as it does on heavy tails. Those that span less than a line are near
     copies. A narrow kernel profits from a single near copy, so the third neighbour must agree.
     """
-    if not _NEAR_COPIES < neighbours.intrinsic_dim < 1.02 * neighbours.dim:
+    if not _NEAR_COPIES < float(neighbours.intrinsic_dim) < 1.02 * int(neighbours.dim):
         return []
     return [neighbours, *(each for each in kernels if each.value > neighbours.value - 0.5)]

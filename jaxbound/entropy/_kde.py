@@ -229,9 +229,8 @@ def _entropy(
 ) -> tuple[KdeEstimate, Kernel]:
     kernel, data, _ = fit_kernel(layout, recipe, settings, data, None)
     log_sums = log_kernel_sums(layout, not leave_one_out, kernel.metric, data, None)
-    return _summarize(layout, kernel, (log_sums, data.weights), leave_one_out=leave_one_out)[
-        0
-    ], kernel
+    estimate, _ = _summarize(layout, kernel, (log_sums, data.weights), leave_one_out=leave_one_out)
+    return estimate, kernel
 
 
 @on_shards

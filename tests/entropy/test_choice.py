@@ -173,6 +173,16 @@ def test_result_is_repeatable_printable_and_a_pytree(rng, compilations):
     assert "Estimate(" in repr(jax.tree.map(lambda leaf: np.stack([leaf, leaf]), result))
 
 
+def test_rows_that_need_networks_compile_nothing_after_rows_that_did_not(rng, compilations):
+    jax.clear_caches()
+    x = rng.random((COUNT, DIM))
+    assert "autoregressive" not in entropy.estimate(x).scores
+    compilations.clear()
+    x[:, 1] = np.sin(9 * x[:, 0]) + x[:, 1] / 9
+    assert "autoregressive" in entropy.estimate(x).scores
+    assert compilations == []
+
+
 def test_knife_scores_held_out_rows(rng):
     x = rng.normal(size=(300, DIM))
     assert entropy.knife(x).value == pytest.approx(entropy.gaussian(x).value, abs=0.06)

@@ -51,6 +51,12 @@ def predict(layers: Layers, tasks: Tasks) -> tuple[np.ndarray, np.ndarray]:
     return logit, log_density
 
 
+def warm_up() -> None:
+    """Run both programs once, so that they are compiled whether or not today's data needs them."""
+    tasks = np.zeros((TEAM, 1, INPUTS + 1), np.float32)
+    train(np.random.default_rng(0), tasks, tasks, STEPS_PER_CALL)
+
+
 def _choose(better: np.ndarray, new: Array, old: np.ndarray) -> np.ndarray:
     return np.where(better, np.asarray(new).T, old.T).T
 
