@@ -46,8 +46,8 @@ def measure(case, size, compilations):
     cell = f"{rounded(1e3 * cold)} / {rounded(1e3 * warm)}"
     times = {}
     for name, peer in case.peers.items():
-        first, theirs = clock(partial(peer, x))
-        times[name] = best(partial(peer, x), first)
+        theirs = peer(x)
+        times[name] = best(partial(peer, x), clock(partial(peer, x))[0])
         if case.same:
             np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3, err_msg=case.function)
     if not times:
