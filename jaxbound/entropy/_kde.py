@@ -52,6 +52,15 @@ class KdeEstimate(Estimate):
     own_share: Any = None
     bandwidth: Any = None
 
+    def __repr__(self) -> str:
+        text = super().__repr__()
+        if is_traced(self) or np.ndim(self.value) or not self.own_share > 0.5:
+            return text
+        return (
+            f"{text}\nA row's own kernel gives {self.own_share:.0%} of its density, so this KDE "
+            "has collapsed and says little: use the default estimator."
+        )
+
 
 def kde(
     x: Any,

@@ -90,6 +90,12 @@ def test_weights_span_many_orders():
     assert_close(float(found.value), np.average(surprise, weights=weights))
 
 
+def test_only_a_collapsed_estimate_says_so():
+    rng = np.random.default_rng(0)
+    assert "100% of its density, so this KDE has collapsed" in repr(kde(rng.random((99, 90))))
+    assert "collapsed" not in repr(kde(correlated()[:, :1]))
+
+
 def test_own_share_and_standard_error():
     x = correlated()
     estimate, width = kde(x), brute.silverman(x)
