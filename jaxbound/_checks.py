@@ -72,6 +72,13 @@ def require_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def require_positive(value: Any, name: str) -> float:
+    """`value` as a float, if it is one finite number above 0."""
+    value = as_real(value, name)
+    require(value.ndim == 0 and 0 < value < np.inf, f"{name} must be one positive, finite number.")
+    return float(value)
+
+
 def as_real(value: Any, name: str) -> AnyArray:
     """A real array, with its own dtype and on its own device, from anything array-like."""
     if type(value) in (np.ndarray, float) and (array := np.asarray(value)).dtype in _USUAL_TYPES:

@@ -17,6 +17,8 @@ def summary(name: str, fields: dict[str, Any]) -> str:
 def _brief(values: Any) -> str:
     if is_traced(values) or not isinstance(values, np.ndarray | np.generic | jax.Array):
         return repr(values)
+    if isinstance(values, jax.Array) and not values.is_fully_addressable:
+        return repr(values)
     if values.ndim > 1 and values.size > 8:
         return f"<shape {values.shape}>"
     with np.printoptions(formatter={"float": "{:.4g}".format}, threshold=8, edgeitems=2):

@@ -105,9 +105,8 @@ def _epoch(
 
     def step(state: State, chosen: tuple[Array, Array]) -> tuple[State, None]:
         index, weights = chosen
-        return _step(recipe, state, tuple(part[index] for part in examples), weights, limit)[
-            0
-        ], None
+        batch = tuple(part[index] for part in examples)
+        return _step(recipe, state, batch, weights, limit)[0], None
 
     # The last batch is filled up with rows of weight zero, so one program serves every batch.
     padding = -rows % batch_size

@@ -6,11 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxbound._checks import is_traced
+from jaxbound._summary import summary
 
 Sweep = Float[Array, "*sweep"]
 Mask = Bool[Array, "*sweep"]
@@ -40,12 +39,7 @@ class Bound:
         return jnp.exp(self.log_argmax)
 
     def __repr__(self) -> str:
-        def show(leaf: Any) -> str:
-            if is_traced(leaf) or not getattr(leaf, "is_fully_addressable", False):
-                return repr(leaf)
-            return np.array2string(np.asarray(leaf), precision=5, threshold=12, separator=", ")
-
-        return f"Bound(value={show(self.value)}, log_value={show(self.log_value)})"
+        return summary("Bound", {"value": self.value, "log_value": self.log_value})
 
 
 def rounding(*terms: Sweep | float) -> Sweep:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import jaxbound as jb
-from jaxbound._checks import as_real, require
+from jaxbound._checks import as_real, require, require_positive
 from jaxbound._constant import Lipschitz, log_lipschitz
 from jaxbound.plot._canvas import CERTIFIED, CONDITIONAL, ERROR, axis, is_geometric, legend
 
@@ -23,7 +23,7 @@ def floors(
     sizes, log_ks = _sizes(latent), np.ravel(log_lipschitz(lipschitz))
     require(len(log_ks) > 0, "lipschitz is empty: give at least one K.")
     found = [jb.mse_floor(survey, sizes, Lipschitz(log=log_k), code=code) for log_k in log_ks]
-    target = None if target is None else _target(target)
+    target = None if target is None else require_positive(target, "target")
 
     ax = axis(ax)
     style = _latent_axis(ax, sizes)
@@ -50,7 +50,7 @@ def floors(
 
 def least_lipschitz(survey: Any, latent: Any, target: Any, *, code: Any, ax: Any = None) -> Any:
     """The least K that an error below `target` needs, as in `jb.floors.least_lipschitz`."""
-    sizes, target = _sizes(latent), _target(target)
+    sizes, target = _sizes(latent), require_positive(target, "target")
     needed = jb.floors.least_lipschitz(survey, sizes, target, code=code)
     lines = [("certified", needed, CERTIFIED)]
     if len(survey.entropies.value):
@@ -85,12 +85,6 @@ def _sizes(latent: Any) -> np.ndarray:
     sizes = np.unique(np.asarray(as_real(latent, "latent")))
     require(len(sizes) > 0, "latent is empty: give the sizes to draw.")
     return sizes
-
-
-def _target(target: Any) -> float:
-    target = as_real(target, "target")
-    require(target.ndim == 0 and 0 < target < np.inf, "target must be one error above 0.")
-    return float(target)
 
 
 def _latent_axis(ax: Any, sizes: np.ndarray) -> dict[str, Any]:

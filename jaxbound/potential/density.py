@@ -1,6 +1,7 @@
 """A potential made into a density: log Z from fresh points, `log_prob`, and saving."""
 
 import dataclasses
+import enum
 import functools
 import math
 from typing import Any, NamedTuple
@@ -30,11 +31,22 @@ from jaxbound.potential.models import Potential, RandomFeatures, ResidualFlow, T
 
 BATCH = 4096  # Points in each call, so that memory is bounded and one compilation serves all.
 
-REASONS = (
-    "the held-out loss stopped falling",
-    "the estimate of log Z was about to fail: give a base that is nearer the data",
-    "it reached max_steps",
-)
+
+class Stop(enum.IntEnum):
+    """Why `fit` stopped."""
+
+    CONVERGED = 0
+    LOG_Z_FAILING = 1
+    MAX_STEPS = 2
+
+
+_REASONS = {
+    Stop.CONVERGED: "the held-out loss stopped falling",
+    Stop.LOG_Z_FAILING: (
+        "the estimate of log Z was about to fail: give a base that is nearer the data"
+    ),
+    Stop.MAX_STEPS: "it reached max_steps",
+}
 
 _LOG_Z_ERROR = 0.002
 _MOST_POINTS = 2**23
@@ -123,7 +135,7 @@ class Density:
     @property
     def reason(self) -> str | None:
         """Why `fit` stopped."""
-        return None if self.stop_code is None else REASONS[int(self.stop_code)]
+        return None if self.stop_code is None else _REASONS[Stop(int(self.stop_code))]
 
     def __repr__(self) -> str:
         model = self.tilted.model

@@ -20,6 +20,7 @@ from jaxbound.potential.density import (
     BATCH,
     Density,
     History,
+    Stop,
     Tilted,
     base_points,
     energies_at,
@@ -138,13 +139,13 @@ def fit(
     if refitted_base is not None:  # The held-out rows have given their score, and can now be used.
         final = dataclasses.replace(progress.best, base=refitted_base)
         fitted = with_log_z(final_key, final, centre, scale)
-    stop_code = _stop_code(progress)
+    stop = _reason_to_stop(progress)
     return dataclasses.replace(
         fitted,
         entropy=entropy,
         history=history,
         step=progress.best_check.step,
-        stop_code=2 if stop_code is None else stop_code,
+        stop_code=int(Stop.MAX_STEPS if stop is None else stop),
     )
 
 
@@ -229,7 +230,7 @@ def _train(
     progress = _Progress(FlowState(params, optimizer.init(params)), params, (first,), tilted, first)
     steps = range(_CHUNK_STEPS, max_steps + _CHUNK_STEPS, _CHUNK_STEPS)
     return run_chunks(
-        advance, progress, steps, "Fitting the potential", lambda p: _stop_code(p) is not None
+        advance, progress, steps, "Fitting the potential", lambda p: _reason_to_stop(p) is not None
     )
 
 
@@ -253,12 +254,11 @@ def _check(
     return dataclasses.replace(tilted, floor=floor), _Check(step, fitting, unseen, efficiency, norm)
 
 
-def _stop_code(progress: _Progress) -> int | None:
-    """The index in `REASONS` of a reason to stop, if there is one."""
+def _reason_to_stop(progress: _Progress) -> Stop | None:
     latest = progress.checks[-1]
     if latest.efficiency < _LEAST_EFFICIENCY:
-        return 1
-    return 0 if latest.step > 1.5 * progress.best_check.step + _PATIENCE else None
+        return Stop.LOG_Z_FAILING
+    return Stop.CONVERGED if latest.step > 1.5 * progress.best_check.step + _PATIENCE else None
 
 
 def _entropy(losses: np.ndarray, units: np.ndarray, step: np.ndarray, fitted: Density) -> Estimate:

@@ -9,7 +9,7 @@ from flax import struct
 
 from jaxbound._checks import as_real, float_dtype, require
 from jaxbound._summary import summary
-from jaxbound.floors import Survey, mse_floor
+from jaxbound.floors import mse_floor
 
 # A floor below this share of the training error is too far off for silence to mean anything.
 NEGLIGIBLE = 0.01
@@ -97,12 +97,10 @@ def require_matching(survey: Any, rows: Any) -> None:
     A survey of the same data before it was rescaled would give false floors.
     """
     count, dim = rows.shape
-    if not isinstance(survey, Survey):
-        raise ValueError(f"survey must come from jb.survey(x), not be a {type(survey).__name__}.")
+    certified = float(mse_floor(survey, 1, 0.0, code="sigmoid").certified)  # Of a constant.
     if survey.dim != dim:
         raise ValueError(f"survey is of {survey.dim} features, but x has {dim}: survey this data.")
     variance = float(np.asarray(rows[:: 1 + count // 4096]).var(0, dtype=np.float64).sum())
-    certified = float(mse_floor(survey, 1, 0.0, code="sigmoid").certified)  # Of a constant.
     surveyed = float(survey.pca_errors[0])
     if surveyed > dim or (count >= _ROWS_TO_COMPARE and certified > _VARIANCE_RATIO * variance):
         raise ValueError(

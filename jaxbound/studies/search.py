@@ -7,7 +7,7 @@ import numpy as np
 from flax import struct
 
 from jaxbound import lipschitz
-from jaxbound._checks import as_key, as_real, require, require_count
+from jaxbound._checks import as_key, require, require_count, require_positive
 from jaxbound._folds import generator, hold_out
 from jaxbound.autoencoder import Run, SigmoidAutoencoder, train
 from jaxbound.autoencoder.examples import unit_rows
@@ -130,8 +130,7 @@ def search_latent(
     rows = unit_rows(x)
     require_matching(survey, rows)
     require(as_key(key).ndim == 0, "key must be one key: search once for each seed.")
-    goal = as_real(target, "target")
-    require(goal.ndim == 0 and 0 < goal < np.inf, "target must be one positive, finite number.")
+    target = require_positive(target, "target")
     if checked_limit(max_norm, norm) is None:
         raise ValueError("max_norm must be a number: with no limit on K there is no floor.")
     require_count(epochs, "epochs")
@@ -148,7 +147,7 @@ def search_latent(
         limit = lipschitz.max_norm(max_norm, len(model.decoder_widths), "sigmoid")
         floor = mse_floor(survey, latent, limit, code="sigmoid")
         known = latent, float(floor.value), float(floor.certified)
-        if known[1] >= float(goal):
+        if known[1] >= target:
             return Trial(*known, run=None, seconds=0.0)
         start = time.perf_counter()
         run = train(
@@ -164,4 +163,4 @@ def search_latent(
         )
         return Trial(*known, run=run, seconds=time.perf_counter() - start)
 
-    return Search(float(goal), tuple(map(attempt, sizes)))
+    return Search(target, tuple(map(attempt, sizes)))

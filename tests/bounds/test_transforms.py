@@ -201,7 +201,7 @@ def test_refusals(call, message):
 
 def test_prints_briefly_even_when_traced_or_batched():
     assert re.fullmatch(
-        r"Bound\(value=5.83\d+, log_value=1.76\d+\)", repr(FLOORS["tube"](100, 1, 0.1, 0))
+        r"Bound\(value=5.83\d, log_value=1.76\d\)", repr(FLOORS["tube"](100, 1, 0.1, 0))
     )
     assert len(repr(bounds.tube_bound(100, np.arange(500), 1, 0))) < 250
     shown = []
