@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import spatial, special
+from scipy import spatial
 
 from jaxbound._checks import as_real, as_rows, float_dtype, require, require_finite
 
 _MOST_PAIRS = 2**24
+_COST_RANGE = 1e5
 
 
 def kl_divergence(log_p: Any, log_q: Any) -> jax.Array:
@@ -46,16 +47,15 @@ def wasserstein(x: Any, y: Any, *, log_p: Any = None, log_q: Any = None) -> floa
     (x, p), (y, q) = _measure(x, log_p, "x", "log_p"), _measure(y, log_q, "y", "log_q")
     if x.shape[1] != y.shape[1]:
         raise ValueError(f"x has {x.shape[1]} columns and y {y.shape[1]}: match them.")
-    if x.shape[1] == 1:
-        return _on_a_line(x[:, 0], p, y[:, 0], q)
-    if len(x) * len(y) > _MOST_PAIRS:
+    if x.shape[1] > 1 and len(x) * len(y) > _MOST_PAIRS:
         raise ValueError(f"x and y make more than {_MOST_PAIRS:,} pairs: pass fewer points.")
-    import ot  # It loads every array library that it finds, which can take seconds.
-
-    cost = spatial.distance.cdist(x, y, "sqeuclidean")
-    unit = cost.max() or 1.0  # The solver's tolerance suits costs near 1.
-    cost /= unit
-    return float(np.sqrt(unit * ot.emd2(p, q, cost, numItermax=2**31 - 1)))
+    # Both get one total, below 1. Powers of two keep a sample's equal masses exact.
+    shift = -np.frexp(p.sum() * q.sum())[1]
+    p, q = np.ldexp(p * q.sum(), shift), np.ldexp(q * p.sum(), shift)
+    exponent = np.frexp(max(abs(x).max(), abs(y).max()))[1]  # So that no square overflows.
+    x, y = np.ldexp(x, -exponent), np.ldexp(y, -exponent)
+    cost = _on_a_line(x[:, 0], p, y[:, 0], q) if x.shape[1] == 1 else _by_simplex(x, p, y, q)
+    return float(np.ldexp(np.sqrt(cost / p.sum()), exponent))
 
 
 def _log_density(values: Any, name: str) -> Any:
@@ -91,11 +91,25 @@ def _measure(points: Any, log_weights: Any, name: str, weights_name: str) -> tup
     points = np.asarray(as_rows(points, name, least=1), np.float64)
     require_finite(points, name)
     if log_weights is None:
-        return points, np.full(len(points), 1 / len(points))
+        return points, np.ones(len(points))
     log_weights = np.asarray(_log_density(log_weights, weights_name), np.float64)
     if log_weights.shape != (len(points),):
         raise ValueError(f"{weights_name} needs one value for each of {name}'s {len(points)} rows.")
-    return points, special.softmax(log_weights)
+    weights = np.exp(log_weights - log_weights.max())
+    return points[weights > 0], weights[weights > 0]
+
+
+def _by_simplex(x: np.ndarray, p: np.ndarray, y: np.ndarray, q: np.ndarray) -> float:
+    """The solver errs by a share of the greatest cost, so costs far above the answer are capped."""
+    import ot  # It loads every array library that it finds, which can take seconds.
+
+    costs = spatial.distance.cdist(x, y, "sqeuclidean")
+    least = cap = costs.max()
+    while cap > 0:
+        plan = ot.emd(p, q, np.minimum(costs, cap) / cap, numItermax=2**31 - 1)
+        least = min(least, np.vdot(plan, costs))
+        cap = _COST_RANGE * least if 10 * _COST_RANGE * least < cap else 0
+    return least
 
 
 def _on_a_line(x: np.ndarray, p: np.ndarray, y: np.ndarray, q: np.ndarray) -> float:
@@ -106,4 +120,4 @@ def _on_a_line(x: np.ndarray, p: np.ndarray, y: np.ndarray, q: np.ndarray) -> fl
     order = np.argsort(cuts, kind="stable")  # One merge, since both runs are sorted.
     passed_y = np.cumsum(order >= len(x))
     gaps = x[by_x][np.arange(len(cuts)) - passed_y] - y[by_y][passed_y]
-    return float(np.sqrt((np.diff(cuts[order], append=1).clip(0) * gaps**2).sum()))
+    return (np.diff(cuts[order], append=p.sum()).clip(0) * gaps**2).sum()

@@ -35,11 +35,24 @@ def test_weighted_transport_matches_assignment_of_copies(dim):
     assert potential.wasserstein(*copies) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("unit", [1e-30, 1e30])
+@pytest.mark.parametrize("unit", [1e-170, 1e170])
 def test_transport_in_any_unit(unit):
     x = np.random.default_rng(0).normal(size=(40, 2))
     found = potential.wasserstein(unit * x, unit * (x[::-1] + np.array([3, 4])))
     assert found / unit == pytest.approx(5)
+
+
+@pytest.mark.parametrize("far", [1e3, 1e7, 1e30])
+@pytest.mark.parametrize("dim", [1, 2])
+def test_transport_beside_far_points(far, dim):
+    x, y = np.random.default_rng(0).normal(size=(2, 90, dim))
+    x[0] = y[0] = far
+    cost = spatial.distance.cdist(x[1:], y[1:], "sqeuclidean")
+    total = cost[optimize.linear_sum_assignment(cost)].sum()
+    assert potential.wasserstein(x, y) == pytest.approx(np.sqrt(total / 90))
+    assert potential.wasserstein(x, np.tile(y, (3, 1))) == pytest.approx(np.sqrt(total / 90))
+    weightless = potential.wasserstein(x, y[1:], log_p=np.r_[-np.inf, np.zeros(89)])
+    assert weightless == pytest.approx(np.sqrt(total / 89))
 
 
 def test_transport_between_densities_on_a_grid():
