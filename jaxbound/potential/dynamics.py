@@ -62,10 +62,9 @@ def flow_step(loss: Loss, optimizer: Any, state: FlowState, max_norm: Any = None
     """Give an Optax optimizer the gradient in L²(ρ₀), which is m times the Euclidean one.
 
     With `optax.sgd(η)` and random features this advances da_j/dt = E_Q[σ_j] − E_data[σ_j] by η,
-    at any width. `max_norm` then projects onto ‖a‖ ≤ R. Reuse the optimizer object to reuse the
-    compiled code.
+    at any width. `max_norm` then projects onto ‖a‖ ≤ R.
     """
-    return _compiled_step(loss, optimizer, state, _positive(max_norm, "max_norm"))[0]
+    return _step(loss, optimizer, state, _positive(max_norm, "max_norm"))[0]
 
 
 def flow(
@@ -113,12 +112,12 @@ def flow(
 
 
 def _step(loss: Loss, optimizer: Any, state: FlowState, max_norm: Any) -> tuple[FlowState, Any]:
-    """The next state, and the loss at this one."""
+    """The next state, and the loss at this one.
 
-    def scaled(params: Any) -> Any:
-        return loss.model.units * loss(params)
-
-    value, grad = jax.value_and_grad(scaled)(state.params)
+    Its parts are compiled apart from the optimizer, so that a new one compiles nothing.
+    """
+    value, grad = _value_and_grad(state.params, loss)
+    scaled = functools.partial(_scaled, loss=loss)
     updates, optimizer_state = optax.with_extra_args_support(optimizer).update(
         grad, state.optimizer_state, state.params, value=value, grad=grad, value_fn=scaled
     )
@@ -126,7 +125,11 @@ def _step(loss: Loss, optimizer: Any, state: FlowState, max_norm: Any) -> tuple[
     return FlowState(_project(loss, params, max_norm), optimizer_state), value / loss.model.units
 
 
-_compiled_step = jax.jit(_step, static_argnames="optimizer")
+def _scaled(params: Any, loss: Loss) -> Any:
+    return loss.model.units * loss(params)
+
+
+_value_and_grad = jax.jit(jax.value_and_grad(_scaled))
 
 
 def _positive(value: Any, name: str) -> Any:
@@ -146,6 +149,7 @@ def _log_spaced(steps: int, records: int) -> np.ndarray:
     return np.append(0, np.maximum(spaced, np.arange(1, count + 1))).astype(np.int32)
 
 
+@jax.jit
 def _project(loss: Loss, params: Any, max_norm: Any) -> Any:
     if max_norm is None:
         return params

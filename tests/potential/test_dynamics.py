@@ -93,6 +93,21 @@ def test_new_values_and_lengths_compile_nothing(variables, loss, compilations):
     assert not compilations
 
 
+def test_a_step_with_a_new_optimizer_compiles_nothing(loss, compilations):
+    def step(rate):
+        adam = optax.adam(rate)
+        return potential.flow_step(
+            loss, adam, potential.FlowState(loss.start, adam.init(loss.start)), 9
+        )
+
+    step(0.1)
+    compilations.clear()
+    eager = step(0.2)
+    assert not compilations
+    with jax.checking_leaks():
+        np.testing.assert_allclose(jax.jit(step)(0.2).params["a"], eager.params["a"], atol=1e-5)
+
+
 def test_repeats_under_vmap_match_single_runs(variables, loss):
     def run(x, step_size):
         loss = potential.empirical_loss(MODEL, variables, x, POINTS)
