@@ -56,8 +56,7 @@ def knn(
         lengths, exponent, mask = tree_distances(np.asarray(x), max(k, 2))
         require(mask.any(), NO_COLUMNS)
         require(lengths[:, k - 1] > 0, _REPEATED)
-        # Copies give ratios that are left out.
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):  # Copies give ratios that are left out.
             return _estimate(lengths**2, exponent, np.ones(len(x), bool), mask, k)
     units = units_for(x, where)
     estimate, checks = _entropy(

@@ -39,4 +39,4 @@ def tree_distances(x: np.ndarray, k: int) -> tuple[np.ndarray, int, np.ndarray]:
             for rows in with_progress(batches, "Finding neighbours")
         ]
     )
-    return np.maximum(lengths * (1 - 1e-12) - 1e-18, 0), exponent, varies
+    return np.maximum(lengths * (1 - 1e-12) - 1e-150, 0), exponent, varies

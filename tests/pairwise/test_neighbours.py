@@ -37,6 +37,15 @@ def test_the_tree_is_close_and_never_too_high(kind, monkeypatch):
     np.testing.assert_allclose(found, exact, rtol=1e-6)
 
 
+@pytest.mark.parametrize("fill", [1e23, 9.97e36])
+def test_the_tree_keeps_its_precision_beside_a_fill_value(fill):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    x[3, 0] = fill
+    lengths, exponent, _ = tree_distances(x, 3)
+    exact = np.sort(brute.neighbour_distances(x, 3), 0)
+    np.testing.assert_allclose(np.sort(np.ldexp(lengths, exponent), 0), exact, rtol=1e-9)
+
+
 def test_sorted_rows_and_every_neighbour():
     x = np.arange(700, dtype=np.float32)[:, None] ** 1.5
     lengths, exponent = neighbours_of(x).search(699)
