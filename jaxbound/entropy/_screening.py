@@ -157,8 +157,8 @@ def _check_columns(ordered: np.ndarray, widths: np.ndarray, names: np.ndarray) -
     for ratio, filled, name, spacing in spacings:
         if ratio > 1.5 and (filled or (min(spacings)[0] > 1.5 and len(spacings) == len(ordered))):
             raise ValueError(
-                f"step is {ratio:.3g} times finer than the grid of column {name}, whose values are "
-                f"{spacing:.6g} apart: pass that spacing, in the data's own units."
+                f"The step, {spacing / ratio:.6g}, is {ratio:.3g} times finer than the grid of "
+                f"column {name}, whose values are {spacing:.6g} apart: pass that as step=."
             )
     return tied
 

@@ -78,7 +78,11 @@ class Floor:
         if is_traced(self):
             return "Floor(...)"
         fields = ("value", "certified", "conditional", "per_feature", "pca")
-        notes = [Reason(reason).text for reason in np.unique(self.reason)]
+        reasons, counts = np.unique(self.reason, return_counts=True)
+        notes = [
+            f"[{count:,} of {counts.sum():,}] " * (len(reasons) > 1) + Reason(reason).text
+            for reason, count in zip(reasons, counts, strict=True)
+        ]
         notes += ["The entropy was lowered to its ceiling."] * bool(np.any(self.lowered))
         return "\n".join([summary("Floor", {name: getattr(self, name) for name in fields}), *notes])
 

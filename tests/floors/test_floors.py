@@ -50,6 +50,7 @@ def test_value_is_the_greater_floor(plain, with_entropy):
 
 def test_zero_says_why(plain):
     assert "smaller K" in repr(floor(plain, 8, 10.0))
+    assert "[1 of 3] No information" in repr(floor(plain, 8, [0.0, 0.0, 10.0]))
     for x in (X[:5], np.ones((400, 24))):
         found = floor(jb.survey(x), 1, 0.0)
         assert (found.value, found.reason) == (0, Reason.TOO_FEW_ROWS)
