@@ -19,6 +19,8 @@ from jaxbound.entropy._models import network
 from jaxbound.entropy._models.trial import FLEXIBLE, SIMPLE
 from jaxbound.entropy._screening import SPIKE, screen
 from jaxbound.entropy._validation import FOLDS, Round, Surprise, Validation, average, surprises
+from jaxbound.pairwise.layout import Layout
+from jaxbound.pairwise.tree import tree_is_faster
 
 _FEW_ROWS = 1000  # Up to here, one fold is too small to choose by.
 _CHEAP_VALUES = 2_000_000  # Up to here, simple contenders are scored on every fold.
@@ -91,12 +93,14 @@ def estimate(x: Any, *, step: Any = None, groups: Any = None, key: Any = None) -
     """
     rng = generator(key)
     data = screen(rng, x, step, groups)
-    result = choose(rng, data.rows, data.groups)
+    result = choose(rng, data.rows, data.groups, data.rows.shape[1])
     return replace(result, mask=data.mask, step=data.step, copies=data.copies)
 
 
-def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None) -> ChosenEstimate:
-    """`estimate`, on rows that have been screened."""
+def choose(
+    rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None, width: int
+) -> ChosenEstimate:
+    """`estimate`, on screened rows. Calls with one `width`, their most columns, compile once."""
     validation = Validation.of(rng, rows, groups)
     # Uneven groups can leave the first fold small however many rows there are.
     few = len(rows) <= _FEW_ROWS or FOLDS * np.sum(validation.folds.fold == 0) <= _FEW_ROWS / 2
@@ -128,7 +132,7 @@ def choose(rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None
 
     dim = rows.shape[1]
     intrinsic_dim = None
-    if rivals := _all_pairs(rng, rows, groups, validation.folds.memory):
+    if rivals := _all_pairs(rng, rows, groups, validation.folds.memory, width):
         scores |= {rival.method: rival.value for rival in rivals}
         intrinsic_dim = float(rivals[0].intrinsic_dim)
         for rival in _credible(*rivals):
@@ -181,7 +185,7 @@ def _contenders(results: dict[str, Results]) -> list[str]:
 
 
 def _all_pairs(
-    rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None, memory: int
+    rng: np.random.Generator, rows: np.ndarray, groups: np.ndarray | None, memory: int, width: int
 ) -> list[Any]:
     """The neighbour and kernel estimates, which leave out one row at a time.
 
@@ -193,10 +197,11 @@ def _all_pairs(
         return []
     spread = rows[chosen].std(0)
     standard = (rows[chosen] - rows[chosen].mean(0)) / spread
-    estimates: list[Estimate] = [knn(standard)]
+    padded = np.pad(standard, ((0, 0), (0, width - rows.shape[1])))  # Constant columns are masked.
+    estimates: list[Estimate] = [knn(standard if tree_is_faster(standard, Layout(), 3) else padded)]
     # On very uneven data the best width may lie beyond all those tried, and then there is no KDE.
     with contextlib.suppress(ValueError):
-        estimates.append(kde(standard[:_MOST_KDE_ROWS], bandwidth="likelihood", leave_one_out=True))
+        estimates.append(kde(padded[:_MOST_KDE_ROWS], bandwidth="likelihood", leave_one_out=True))
     return [
         replace(each, value=float(each.value) + float(np.log(spread).sum())) for each in estimates
     ]

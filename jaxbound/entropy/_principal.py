@@ -1,10 +1,12 @@
 """The entropies of the leading principal subspaces."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from jaxbound._axes import principal_axes
 from jaxbound._checks import require, require_count
 from jaxbound._folds import generator, hold_out
 from jaxbound.entropy._choice import ChosenEstimate, choose
@@ -37,18 +39,18 @@ def principal(
     )
     measuring, choosing = hold_out(rng, data.rows, 1 / 3, groups=data.groups)
     centre = data.rows[choosing].mean(0)
-    centred = data.rows[choosing] - centre
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-    rank = int(np.sum(variances > 1e-13 * variances[-1] + 4 * data.rounding**2))
+    variances, (*factors, last) = principal_axes(data.rows[choosing] - centre)
+    rank = int(np.sum(variances > 1e-13 * variances.max(initial=0) + 4 * data.rounding**2))
     dims = _checked_dims(dims, min(rank, len(measuring) // 5))
-    axes = axes[:, ::-1][:, : max(dims)]
+    # A basis that stretched the rows would raise their entropy, and with it the floor.
+    axes = np.linalg.qr(functools.reduce(np.matmul, [*factors, last[:, : max(dims)]])).Q
     projected = (data.rows[measuring] - centre) @ axes
     basis = np.zeros((len(data.mask), max(dims)))
     basis[data.mask] = axes
     groups = None if data.groups is None else data.groups[measuring]
     return tuple(
         replace(
-            choose(rng, projected[:, :dim], groups),
+            choose(rng, projected[:, :dim], groups, max(dims)),
             mask=data.mask,
             basis=basis[:, :dim],
             step=data.step,

@@ -1,7 +1,10 @@
 """PCA's held-out error at each latent size: an error that can be reached."""
 
+import functools
+
 import numpy as np
 
+from jaxbound._axes import principal_axes
 from jaxbound._checks import float_dtype
 
 _MOST_COMPONENTS = 2048
@@ -17,13 +20,8 @@ def pca_errors(x: np.ndarray) -> np.ndarray:
     unit = max(centred.max(), -centred.min()) or 1.0
     centred /= unit
     test, train = centred[:held], centred[held:]
-    if len(train) >= columns:
-        scores = test @ np.linalg.eigh(train.T @ train)[1]
-    else:
-        variances, mixtures = np.linalg.eigh(train @ train.T)
-        real = variances > 1e-12 * variances[-1]
-        scores = (test @ train.T) @ (mixtures[:, real] / np.sqrt(variances[real]))
-    explained = np.r_[0, np.square(scores).sum(0)[::-1].cumsum()]
+    scores = functools.reduce(np.matmul, principal_axes(train)[1], test)
+    explained = np.r_[0, np.square(scores).sum(0).cumsum()]
     errors = np.maximum(np.vdot(test, test) - explained, 0) / held
     errors = np.pad(errors, (0, min(columns, _MOST_COMPONENTS) + 1 - len(errors)), "edge")
     errors[columns:] = 0

@@ -204,6 +204,24 @@ def test_principal_subspaces_have_the_entropy_of_their_basis(rng):
         entropy.principal(rng.normal(size=(300, 3)) @ mixing, [4])
 
 
+def test_principal_subspaces_of_very_wide_rows(rng):
+    # Their covariance would take 29 GB, and the variances span ten orders of magnitude.
+    spreads = np.array([1, 0.3, 0.1, 1e-5])
+    axes = np.linalg.qr(rng.normal(size=(60_000, 4))).Q
+    (result,) = entropy.principal(rng.normal(size=(120, 4)) * spreads @ axes.T, [4])
+    np.testing.assert_allclose(result.basis.T @ result.basis, np.eye(4), atol=1e-12)
+    assert result.value == pytest.approx(np.log(2 * np.pi * np.e * spreads**2).sum() / 2, abs=0.5)
+
+
+def test_principal_subspaces_share_their_programs(rng, compilations):
+    x = rng.normal(size=(330, 9))
+    entropy.principal(x, [9])
+    compilations.clear()
+    narrow, _ = entropy.principal(x, [7, 9])
+    assert compilations == []
+    assert narrow.scores["knn"] == pytest.approx(3.5 * np.log(2 * np.pi * np.e), abs=0.7)
+
+
 def test_principal_axes_are_chosen_on_other_rows(rng):
     # Along axes chosen on the same rows, this entropy would be more than 4 nats too high.
     (result,) = entropy.principal(rng.normal(size=(150, 1000)).round(1), DIM, step=0.1)
