@@ -9,7 +9,7 @@ import numpy as np
 from jaxbound._checks import AnyArray, is_traced, namespace
 from jaxbound._estimate import Estimate
 from jaxbound._whitening import COLLINEAR, Axes, Whitening, total, whitening
-from jaxbound.entropy._sample import average, special_functions, whitened_on_host
+from jaxbound.entropy._sample import average, refuse_wide, special_functions, whitened_on_host
 from jaxbound.pairwise.layout import Layout, flat, layout_for, on_shards, tiling_for
 from jaxbound.pairwise.points import Points, masked_rows, place, units_for
 from jaxbound.pairwise.validity import data_checks, nan_unless, require_all
@@ -27,6 +27,8 @@ def gaussian(x: Any, *, where: Any = None, mesh: Any = None, axis_name: Any = No
     x, where, _ = masked_rows(x, where)
     layout = layout_for(x, mesh, axis_name)
     tiling = tiling_for(layout, *x.shape)
+    if where is None:
+        refuse_wide(x)
     if namespace(x, where) is np:
         return _estimate(whitened_on_host(x), x, np.ones(len(x)))
     units = units_for(x, where)

@@ -31,7 +31,7 @@ from jaxbound.entropy._bandwidth import (
     fit_kernel,
     weight_of_others,
 )
-from jaxbound.entropy._sample import average, whitened_on_host
+from jaxbound.entropy._sample import average, refuse_wide, whitened_on_host
 from jaxbound.pairwise.kernel_sums import Cloud, log_kernel_sums
 from jaxbound.pairwise.layout import Layout, Tiling, layout_for, on_shards, tiling_for
 from jaxbound.pairwise.points import Units, masked_rows, place, units_for
@@ -180,6 +180,8 @@ def _job(
 
     wide_kernel = rule in ("silverman", "scott")  # It cannot see float32's rounding.
     white = None
+    if full and where is None and namespace(weights) is np:
+        refuse_wide(x, weights, min_variance)
     if full and namespace(x, where, weights, bandwidth, min_variance) is np:
         white = whitened_on_host(x, weights, min_variance)
         white = white.with_std(bandwidth) if rule is None else white

@@ -8,7 +8,7 @@ import jax.scipy.special
 import numpy as np
 import scipy.special
 
-from jaxbound._checks import AnyArray, namespace, require
+from jaxbound._checks import AnyArray, is_traced, namespace, require
 from jaxbound._whitening import COLLINEAR, Axes, Whitening, moments, total, whitening
 from jaxbound.pairwise.validity import NO_COLUMNS
 
@@ -29,12 +29,19 @@ def average(values: AnyArray, weights: AnyArray, axes: Axes = ()) -> tuple[Any, 
     return mean, xp.sqrt(jax.lax.stop_gradient(variance) if xp is jnp else variance)
 
 
+def refuse_wide(x: AnyArray, weights: Any = None, min_variance: Any = 0.0) -> None:
+    """Raise if no more rows than columns vary. Their covariance might not even fit in memory."""
+    if x.shape[1] >= len(x) and not is_traced(x, weights, min_variance):
+        require(moments(x, _shares(x, weights)).mask(min_variance).sum() < len(x), COLLINEAR)
+
+
+def _shares(x: AnyArray, weights: Any) -> Any:
+    return np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
+
+
 def whitened_on_host(x: AnyArray, weights: Any = None, min_variance: Any = 0.0) -> Whitening:
     """The float64 whitening of host rows, or the reason why there is none."""
-    shares = np.full(len(x), 1 / len(x)) if weights is None else weights / weights.sum()
-    if x.shape[1] >= len(x):  # Finding that from the covariance could take minutes.
-        require(moments(x, shares).mask(min_variance).sum() < len(x), COLLINEAR)
-    white = whitening(x, shares, min_variance)
+    white = whitening(x, _shares(x, weights), min_variance)
     require(white.mask.any(), NO_COLUMNS)
     require(white.full_rank, COLLINEAR)
     return white

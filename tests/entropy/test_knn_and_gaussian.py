@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import digamma, gammaln
 
-from jaxbound.entropy import gaussian, knn
+from jaxbound.entropy import gaussian, kde, knn
 from tests.entropy import brute_force as brute
 
 
@@ -87,6 +87,8 @@ def test_knn_names_what_is_wrong(column, cause, dim):
         knn(np.outer(column, np.ones(dim)))
 
 
-def test_gaussian_refuses_wide_data_without_forming_its_covariance():
+@pytest.mark.parametrize("estimator", [gaussian, lambda x: kde(x, covariance="full")])
+@pytest.mark.parametrize("place", [np.asarray, lambda x: jax.device_put(x, jax.devices()[0])])
+def test_wide_data_is_refused_without_forming_its_covariance(estimator, place):
     with pytest.raises(ValueError, match="no more rows than columns"):
-        gaussian(np.random.default_rng(0).random((5, 1_000_000)))
+        estimator(place(np.random.default_rng(0).random((5, 1_000_000))))
