@@ -38,3 +38,11 @@ def test_the_api_page_names_what_exists(row):
     (part,), functions, results = row
     module = functools.reduce(getattr, part.split(".")[1:], jb)
     assert [name for name in functions + results if not hasattr(module, name)] == []
+
+
+def test_every_public_function_has_been_timed():
+    timed = re.findall(
+        r"(?m)^\| `(?:\w+\.)?(\w+)`", (ROOT / "docs/everywhere.md").read_text("utf-8")
+    )
+    public = {name for _, functions, _ in table("api.md") for name in functions if name.islower()}
+    assert public - set(timed) == set()
