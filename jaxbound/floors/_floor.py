@@ -16,7 +16,7 @@ from jaxbound._checks import as_real, float_dtype, is_traced, on_host, require, 
 from jaxbound._constant import Lipschitz, log_lipschitz
 from jaxbound._summary import summary
 from jaxbound.floors._coverings import certified_floor
-from jaxbound.floors._survey import Survey
+from jaxbound.floors._survey import Survey, require_survey
 
 _CODE_SIDES = {"sigmoid": 1.0, "tanh": 2.0}
 _POINTS_AT_ONCE = 128  # Each point tries thousands of coverings, so a sweep goes in batches.
@@ -127,8 +127,7 @@ def _narrow(values: Any) -> Any:
 
 
 def _checked(survey: Any, latent: Any, code: Any) -> tuple[Survey, Any, Any]:
-    if not isinstance(survey, Survey):
-        raise ValueError(f"survey must come from jb.survey(x), not be a {type(survey).__name__}.")
+    require_survey(survey)
     if isinstance(code, str):
         require_choice(code, "code", _CODE_SIDES)
         code = _CODE_SIDES[code]

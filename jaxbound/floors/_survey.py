@@ -87,6 +87,12 @@ class Survey:
         return "\n".join(lines)
 
 
+def require_survey(survey: Any) -> None:
+    """Raise unless this is a `Survey`."""
+    if not isinstance(survey, Survey):
+        raise ValueError(f"survey must come from jb.survey(x), not be a {type(survey).__name__}.")
+
+
 def survey(
     x: Any,
     *,

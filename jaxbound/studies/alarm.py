@@ -10,6 +10,7 @@ from flax import struct
 from jaxbound._checks import as_real, float_dtype, require
 from jaxbound._summary import summary
 from jaxbound.floors import mse_floor
+from jaxbound.floors._survey import require_survey
 
 # A floor below this share of the training error is too far off for silence to mean anything.
 NEGLIGIBLE = 0.01
@@ -97,10 +98,11 @@ def require_matching(survey: Any, rows: Any) -> None:
     A survey of the same data before it was rescaled would give false floors.
     """
     count, dim = rows.shape
-    certified = float(mse_floor(survey, 1, 0.0, code="sigmoid").certified)  # Of a constant.
+    require_survey(survey)
     if survey.dim != dim:
         raise ValueError(f"survey is of {survey.dim} features, but x has {dim}: survey this data.")
     variance = float(np.asarray(rows[:: 1 + count // 4096]).var(0, dtype=np.float64).sum())
+    certified = float(mse_floor(survey, 1, 0.0, code="sigmoid").certified)  # Of a constant.
     surveyed = float(survey.pca_errors[0])
     if surveyed > dim or (count >= _ROWS_TO_COMPARE and certified > _VARIANCE_RATIO * variance):
         raise ValueError(
