@@ -12,6 +12,8 @@ from scipy import stats
 from jaxbound import potential
 from jaxbound.potential import sampling
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

@@ -8,7 +8,7 @@ from flax import serialization
 import jaxbound as jb
 from jaxbound.studies import Verdict, detect_overfitting, probe_overfitting
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
 
 KEY = jax.random.key(0)
 MODEL = jb.autoencoder.SigmoidAutoencoder(24, 1)

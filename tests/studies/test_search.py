@@ -6,6 +6,8 @@ import pytest
 
 import jaxbound as jb
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 
