@@ -16,6 +16,7 @@ from jaxbound.entropy._gaussian import gaussian
 from jaxbound.entropy._kde import kde
 from jaxbound.entropy._knn import KnnEstimate, knn
 from jaxbound.entropy._models import network
+from jaxbound.entropy._models.autoregressive import networks_apply
 from jaxbound.entropy._models.trial import FLEXIBLE, SIMPLE
 from jaxbound.entropy._screening import SPIKE, screen
 from jaxbound.entropy._validation import FOLDS, Round, Surprise, Validation, average, surprises
@@ -154,7 +155,7 @@ def _try_models(rounds: list[Round]) -> dict[str, Results]:
     """The results of the models that apply in every round."""
     results = {}
     with ThreadPoolExecutor(1) as background:
-        if rounds[0].trial.x.shape[1] > 1:
+        if any(networks_apply(each.trial.x, each.trial.part) for each in rounds):
             background.submit(network.warm_up)
         for name in with_progress(SIMPLE + FLEXIBLE, "Fitting density models"):
             if all(getattr(each.trial, name) is not None for each in rounds):

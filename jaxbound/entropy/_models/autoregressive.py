@@ -21,6 +21,11 @@ _TEAMS_AT_ONCE = 3  # One team is too small to keep several cores busy.
 _TOTAL_VALUES = 16_000_000  # Networks × rows.
 
 
+def networks_apply(x: Table, part: Parts) -> bool:
+    """Whether data of this shape can get networks, whatever its values."""
+    return 1 < x.shape[1] <= _MOST_COLUMNS and len(part) >= 100
+
+
 def autoregressive(
     rng: np.random.Generator,
     x: Table,
@@ -36,7 +41,7 @@ def autoregressive(
     taken in the order given.
     """
     fitted, dim = len(part), x.shape[1]
-    if not 1 < dim <= _MOST_COLUMNS or fitted < 100:
+    if not networks_apply(x, part):
         return None
     probe = rng.permutation(fitted)[: min(20_000, 6 * 10**8 // dim**2)]
     waves = _waves(normal[probe])
